@@ -1,0 +1,45 @@
+"""aangel: a parameter server on asyncio for wide, sparse machine learning."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from aangel.base.errors import AangelError, InputError, JobError
+from aangel.base.version import __version__
+
+if TYPE_CHECKING:
+    from aangel.api import load, train
+    from aangel.estimators import LinearRegression, LinearSVC, LogisticRegression
+    from aangel.launch.cluster import LocalCluster
+
+# Imported on first use, so that each process loads only what its role needs.
+_HOMES = {
+    "load": "api",
+    "train": "api",
+    "LinearRegression": "estimators",
+    "LinearSVC": "estimators",
+    "LogisticRegression": "estimators",
+    "LocalCluster": "launch.cluster",
+}
+
+__all__ = [
+    "AangelError",
+    "InputError",
+    "JobError",
+    "LinearRegression",
+    "LinearSVC",
+    "LocalCluster",
+    "LogisticRegression",
+    "__version__",
+    "load",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'aangel' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"aangel.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

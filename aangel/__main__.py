@@ -1,0 +1,3 @@
+from aangel.cli import main
+
+main()

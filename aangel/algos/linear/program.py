@@ -1,0 +1,100 @@
+"""The training program of the linear models, which every lane runs."""
+
+import math
+from typing import Any
+
+from aangel.algos.linear.descent import STATE_TABLE, Descent, Settings
+from aangel.algos.linear.options import OPTIONS, LinearOptions, LogisticOptions
+from aangel.algos.linear.scaling import Scaling, count_features
+from aangel.algos.linear.targets import Batch, Targets, count_labelled
+from aangel.algos.linear.validation import validate
+from aangel.algos.supervised import History
+from aangel.base.errors import JobError
+from aangel.program import Index, Part, Worker
+
+BEST_TABLE = "best weights"
+_ROWS_TO_LEARN_FROM = 300_000
+_MOST_EPOCHS = 100
+_MERGES_IN_ALL = 64
+_MERGES_PER_EPOCH = 4
+
+
+async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | None:
+    options, index = OPTIONS[arguments["algorithm"]](**arguments["options"]), worker.index()
+    epochs, targets, batches, held_out = await _load(worker, index, options, arguments)
+    scaling = Scaling(worker, index, targets.rows)
+    statistics = await scaling.measure(batches, held_out)
+    data = targets.summary()
+    if worker.rank == 0:
+        data["features"] = sum(await statistics.run(count_features))
+        worker.report("data", **data)
+
+    settings = Settings.of(options, targets, scaling.squared_length)
+    descent = Descent(worker, settings, targets, scaling.traits, clocks=epochs * len(batches))
+    await descent.open_tables()
+    best = await worker.table(BEST_TABLE, descent.state.spec.width)
+    history = History(options.metric, options.early_stopping_rounds)
+    for epoch in range(epochs):
+        loss = 0.0
+        for done, place in enumerate(worker.random(epoch).permutation(len(batches)), 1):
+            loss += await descent.step(batches[place])
+            worker.progress("training", epoch * len(batches) + done, epochs * len(batches))
+        loss = await worker.reduce(loss) * settings.loss_unit / targets.rows
+        if not math.isfinite(loss):
+            raise JobError(f"training diverged in epoch {epoch + 1}; try a lower learning_rate")
+        record = {"epoch": epoch + 1, "loss": loss}
+        if held_out:
+            record |= await validate(worker, descent, held_out, targets, options.loss == "log")
+        improved = history.add(record)
+        if worker.rank == 0:
+            worker.report("round", record=record, rounds=epochs)
+            if improved:
+                intercepts = (await descent.intercepts())[:, 0].copy()
+                if options.early_stopping_rounds:
+                    await descent.state.run(copy_values, best)
+        if history.exhausted:
+            break
+
+    if worker.rank > 0:
+        return None
+    description = {name: arguments[name] for name in ("algorithm", "options", "width")}
+    description |= {"data": data, "history": history.records, "best_iteration": history.best}
+    return {
+        "description": description,
+        "table": BEST_TABLE if options.early_stopping_rounds else STATE_TABLE,
+        "intercepts": intercepts * targets.scale + targets.centre,
+        "units": [targets.outputs, targets.rows, scaling.shared_scale, targets.scale],
+    }
+
+
+def copy_values(source: Part, target: Part) -> None:
+    target.values[:] = source.values
+
+
+async def _load(
+    worker: Worker, index: Index, options: LinearOptions, arguments: dict[str, Any]
+) -> tuple[int, Targets, list[Batch], list[Batch]]:
+    """The number of epochs, the labels' facts, and this lane's training and validation batches."""
+    data = await worker.open("train")
+    enough = math.inf if options.early_stopping_rounds else -(-_ROWS_TO_LEARN_FROM // data.rows)
+    epochs = options.epochs or int(min(enough, _MOST_EPOCHS))
+    merges = 1 if worker.lanes == 1 else max(_MERGES_PER_EPOCH, -(-_MERGES_IN_ALL // epochs))
+    blocks = await data.load(index, merges, options.drop_missing_labels)
+    if isinstance(options, LogisticOptions):
+        targets = await Targets.of_classes(
+            worker, blocks, arguments["classes"], options.class_weight
+        )
+    else:
+        targets = await Targets.of_numbers(worker, blocks, robust=options.loss == "huber")
+    numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
+    batches = await worker.compute(
+        targets.batches, blocks, "train" in numbered, "the training data"
+    )
+    if "valid" not in worker.inputs:
+        return epochs, targets, batches, []
+    blocks = await (await worker.open("valid")).load(index, 1, options.drop_missing_labels)
+    await count_labelled(worker, blocks, "validation")
+    held_out = await worker.compute(
+        targets.batches, blocks, "valid" in numbered, "the validation data"
+    )
+    return epochs, targets, batches, held_out

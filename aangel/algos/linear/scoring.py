@@ -1,0 +1,133 @@
+"""Margins and probabilities of a linear model."""
+
+import math
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from aangel.base.arrays import F64, I64, Array, F32Matrix, F64Matrix, Floats, Ids
+from aangel.base.intrinsics import prefetch
+from aangel.base.kernel import kernel
+from aangel.base.keymap import KeyMap
+from aangel.data.matrix import narrowed
+
+_DIRECT_SLOTS_PER_ID = 16
+_DIRECT_SLOTS = 1 << 16
+
+
+@kernel
+def _score_rows(
+    starts: I64, ids: Ids, values: Floats, weights: F32Matrix, intercepts: F64, scores: F64Matrix
+) -> int:
+    """An id past the end of `weights` counts for nothing. Returns how many scores are not finite."""
+    faults, last = 0, len(ids) - 1
+    for row in range(len(scores)):
+        for output in range(len(intercepts)):
+            score = intercepts[output]
+            for entry in range(max(0, starts[row]), starts[row + 1]):
+                prefetch(weights, ids[np.uint64(min(entry + 48, last))])
+                weight = weights[ids[entry], output] if ids[entry] < np.uint64(len(weights)) else 0
+                # Rounded as training data is, so that a file and a matrix score the same.
+                value = np.float32(values[entry]) if len(values) else np.float32(1)
+                score += np.float64(weight) * value
+            scores[row, output] = score
+            faults += not math.isfinite(score)
+    return faults
+
+
+@kernel
+def _softmax(scores: F64Matrix, probabilities: F64Matrix) -> None:
+    """With one column of scores, the first class's score is 0."""
+    implied = probabilities.shape[1] - scores.shape[1]
+    for row in range(len(scores)):
+        largest, total = 0.0 if implied else -math.inf, 0.0
+        for output in range(scores.shape[1]):
+            largest = max(largest, scores[row, output])
+        for place in range(probabilities.shape[1]):
+            score = scores[row, place - implied] if place >= implied else 0.0
+            probabilities[row, place] = 1.0 if score == largest else math.exp(score - largest)
+            total += probabilities[row, place]
+        for place in range(probabilities.shape[1]):
+            probabilities[row, place] /= total
+
+
+def probabilities(scores: Array) -> Array:
+    result = np.empty((len(scores), max(2, scores.shape[1])))
+    _softmax(scores, result)
+    return result
+
+
+def sparse_scores(
+    starts: I64, ids: Array, values: Array, weights: Array, intercepts: F64
+) -> tuple[Array, int]:
+    """A row of scores for each row, and how many scores are not finite."""
+    scores = np.empty((len(starts) - 1, len(intercepts)))
+    return scores, _score_rows(starts, ids, values, weights, intercepts, scores)
+
+
+class Scorer:
+    """Looks weights up by id: directly if the ids are dense enough, and otherwise by hash."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        self._ids, self._weights = arrays["ids"], arrays["weights"]
+        self._intercepts = arrays["intercepts"]
+        self._fill_ids, self._fills = arrays["fill_ids"], arrays["fills"]
+        self.span = int(self._ids[-1]) + 1 if len(self._ids) else 0
+        self._dense: dict[tuple[int, np.dtype[np.generic]], Array] = {}
+        self._known, self._table = None, self._weights
+        if self.span <= _DIRECT_SLOTS_PER_ID * len(self._ids) + _DIRECT_SLOTS // len(
+            self._intercepts
+        ):
+            self._table = self.by_column(self.span, np.float32)
+        else:
+            self._known = KeyMap()
+            self._known.reserve(len(self._ids))
+            self._known.add(self._ids.astype(np.uint64, copy=False))
+
+    def by_column(self, width: int, dtype: DTypeLike) -> Array:
+        """The weights of ids 0 to `width`, a row each."""
+        table = np.zeros((width, len(self._intercepts)), dtype)
+        count = len(self._ids) if width >= self.span else self._ids.searchsorted(width)
+        table[self._ids[:count]] = self._weights[:count]
+        return table
+
+    def sparse(self, starts: I64, ids: Array, values: Array) -> Array:
+        """`starts` may cover only some of the entries."""
+        rows = ids
+        if self._known is not None:
+            own = slice(starts[0], starts[-1])
+            starts, ids, values = starts - starts[0], ids[own], values[own]
+            rows = self._known.find(ids.astype(np.uint64, copy=False))
+        scores, faults = sparse_scores(starts, rows, values, self._table, self._intercepts)
+        if faults:
+            own = slice(starts[0], starts[-1])
+            filled = self._filled(ids[own], values[own])
+            return sparse_scores(
+                starts - starts[0], rows[own], filled, self._table, self._intercepts
+            )[0]
+        return scores
+
+    def dense(self, matrix: Array) -> Array:
+        width = matrix.shape[1]
+        dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        if (weights := self._dense.get((width, dtype))) is None:
+            weights = self.by_column(width, dtype)
+            self._dense = {(width, dtype): weights}
+        with np.errstate(all="ignore"):
+            scores: Array = matrix @ weights + self._intercepts
+        if not (finite := np.isfinite(scores)).all():
+            odd = ~finite.all(axis=1)
+            ids = np.tile(np.arange(width, dtype=np.uint64), np.count_nonzero(odd))
+            values = matrix[odd].astype(np.float64).ravel()
+            scores[odd] = self.sparse(np.arange(0, len(ids) + 1, width), ids, values)
+        return scores
+
+    def _filled(self, ids: Array, values: Array) -> Array:
+        """A missing value is the mean of a feature that most rows had, and otherwise 0."""
+        filled, missing = narrowed(values).copy(), np.flatnonzero(np.isnan(values))
+        filled[missing] = 0
+        if len(self._fills):
+            places = self._fill_ids.searchsorted(ids[missing]).clip(max=len(self._fills) - 1)
+            known = self._fill_ids[places] == ids[missing]
+            filled[missing[known]] = self._fills[places[known]]
+        return filled

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, options, kernels, threads and a hash table."""

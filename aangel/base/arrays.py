@@ -1,0 +1,50 @@
+"""Array types, which double as kernel signatures, and buffers that are used again."""
+
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+
+class Layout(NamedTuple):
+    """A C-contiguous array. With several dtypes, the kernel is compiled once for each."""
+
+    dtypes: tuple[str, ...]
+    ndim: int = 1
+
+
+Array = NDArray[Any]
+Bytes = Annotated[NDArray[np.uint8], Layout(("uint8",))]
+U32 = Annotated[NDArray[np.uint32], Layout(("uint32",))]
+U64 = Annotated[NDArray[np.uint64], Layout(("uint64",))]
+I64 = Annotated[NDArray[np.int64], Layout(("int64",))]
+F32 = Annotated[NDArray[np.float32], Layout(("float32",))]
+F64 = Annotated[NDArray[np.float64], Layout(("float64",))]
+F32Matrix = Annotated[NDArray[np.float32], Layout(("float32",), 2)]
+F64Matrix = Annotated[NDArray[np.float64], Layout(("float64",), 2)]
+Ids = Annotated[Array, Layout(("uint32", "uint64"))]
+Floats = Annotated[Array, Layout(("float32", "float64"))]
+Numbers = Annotated[Array, Layout(("float32", "float64", "int32", "int64"), 2)]
+
+
+def grown(array: Array, rows: int) -> Array:
+    """`array`, or a zero-padded copy if it has too few rows. Repeated growth is linear in total."""
+    if rows <= len(array):
+        return array
+    # Zeroed pages cost nothing until they are touched, so generous growth is cheap.
+    larger = np.zeros((max(rows, 4 * len(array)), *array.shape[1:]), array.dtype)
+    larger[: len(array)] = array
+    return larger
+
+
+class Scratch:
+    """Named buffers for one caller at a time. Reuse saves a page fault per 4 kB."""
+
+    def __init__(self) -> None:
+        self._buffers: dict[str, Array] = {}
+
+    def __call__(self, name: str, size: int, dtype: DTypeLike) -> Array:
+        buffer = self._buffers.get(name)
+        if buffer is None or len(buffer) < size or buffer.dtype != dtype:
+            buffer = self._buffers[name] = np.empty(size + size // 8, dtype)
+        return buffer[:size]

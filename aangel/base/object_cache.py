@@ -1,0 +1,148 @@
+"""Object files of compiled kernels: where they are kept, when they are stale, how they load."""
+
+import atexit
+import fcntl
+import functools
+import hashlib
+import inspect
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from aangel.base.children import start_module
+from aangel.base.errors import JobError
+from aangel.base.threads import available_cpus
+
+_TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "object_cache.py")
+_engines: list[Any] = []  # Machine code lives as long as the engine that linked it.
+
+
+def load(modules: list[str]) -> dict[str, Callable[[str], int]]:
+    """For each module, a function from a symbol to its address in this process."""
+    paths = {module: folder() / f"{module}-{_fingerprint(module)}.o" for module in modules}
+    images = {module: _read(path) for module, path in paths.items()}
+    if not all(images.values()):
+        with (folder() / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            _compile({module: path for module, path in paths.items() if not _read(path)})
+        images = {module: _read(path) for module, path in paths.items()}
+    return {module: _link(image) for module, image in images.items()}
+
+
+def store(path: Path, image: bytes) -> None:
+    path.write_bytes(image + zlib.crc32(image).to_bytes(4))
+
+
+@functools.cache
+def folder() -> Path:
+    """The first usable cache folder. It holds code that we run, so it must be the user's own."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    for candidate in (
+        Path(os.environ.get("AANGEL_CACHE") or Path(home, "aangel")),
+        Path(tempfile.gettempdir(), f"aangel-cache-{os.getuid()}"),
+    ):
+        try:
+            candidate.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            continue
+        if candidate.lstat().st_uid == os.getuid() and os.access(candidate, os.W_OK):
+            return candidate.resolve()
+    private = tempfile.mkdtemp(prefix="aangel-cache-")
+    atexit.register(shutil.rmtree, private, ignore_errors=True)
+    return Path(private)
+
+
+def target_machine() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(
+        cpu=llvm.get_host_cpu_name(),
+        features=llvm.get_host_cpu_features().flatten(),
+        opt=3,
+        reloc="static" if target.name.startswith("x86") else "default",
+        codemodel="jitdefault",
+        jit=True,
+    )
+
+
+@functools.cache
+def _platform() -> bytes:
+    import llvmlite
+    import llvmlite.binding as llvm
+
+    facts = (llvmlite.__version__, sys.implementation.cache_tag, object.__basicsize__)
+    cpu = (llvm.get_process_triple(), llvm.get_host_cpu_features().flatten())
+    sources = b"".join(Path(__file__).with_name(name).read_bytes() for name in _TOOLCHAIN)
+    return hashlib.sha256(repr((facts, cpu)).encode() + sources).digest()
+
+
+def _fingerprint(module: str) -> str:
+    """Covers the module, the modules of the functions it imports, and the constants they see."""
+    digest = hashlib.sha256(_platform())
+    package = module.partition(".")[0]
+    pending = [module]
+    for name in pending:
+        digest.update(Path(inspect.getfile(sys.modules[name])).read_bytes())
+        for label, value in vars(sys.modules[name]).items():
+            if label.isupper() and isinstance(value, int | float):
+                digest.update(repr(value).encode())
+            elif inspect.isfunction(value) and value.__module__ not in pending:
+                if value.__module__.partition(".")[0] in (package, "aangel"):
+                    pending.append(value.__module__)
+    return digest.hexdigest()[:20]
+
+
+def _read(path: Path) -> bytes:
+    """The object file, or nothing if it is absent, half written or damaged."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return b""
+    return content[:-4] if zlib.crc32(content[:-4]).to_bytes(4) == content[-4:] else b""
+
+
+def _compile(paths: dict[str, Path]) -> None:
+    if not paths:
+        return
+    print("aangel: compiling kernels for this machine; this happens once", file=sys.stderr)
+    jobs = [f"{module}={path}" for module, path in paths.items()]
+    count = min(available_cpus(), len(jobs))
+    # Our own pipeline optimises each module once; numba would do it again for every helper.
+    settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0"}
+    children = [
+        start_module("aangel.base.compiler", jobs[first::count], settings, stderr=subprocess.PIPE)
+        for first in range(count)
+    ]
+    failures = []
+    try:
+        for child in children:
+            assert child.stderr is not None
+            output = child.stderr.read().decode(errors="replace")
+            if child.wait():
+                failures.append(output)
+    finally:
+        for child in children:
+            with child:
+                child.kill()
+    if failures:
+        raise JobError(f"compiling kernels failed:\n{failures[0]}")
+
+
+def _link(image: bytes) -> Callable[[str], int]:
+    import llvmlite.binding as llvm
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(image))
+    engine.finalize_object()
+    _engines.append(engine)
+    address_of: Callable[[str], int] = engine.get_function_address
+    return address_of

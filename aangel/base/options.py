@@ -1,0 +1,102 @@
+"""Options are declared once; validation, flags, estimator parameters and docs derive from that."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from aangel.base.errors import InputError, suggestion
+
+
+@dataclasses.dataclass(frozen=True)
+class Option:
+    meaning: str
+    allowed: str
+    """What a value may be, in words that follow "must be"."""
+    accept: Callable[[Any], Any]
+    """A Python value in its plain form; raises ValueError if it is not allowed."""
+    from_text: Callable[[str], Any]
+    default: Any = None
+    unset: str | None = None
+    """What happens when the value is None. An option without this needs a value."""
+    flag: str | None = None
+
+    def described(self) -> str:
+        return f"{self.meaning}: {self.allowed}. Default: {self.unset or self.default}."
+
+    def check(self, name: str, value: Any) -> Any:
+        if value is None and self.unset:
+            return None
+        try:
+            return self.accept(value)
+        except (ValueError, TypeError):
+            raise InputError(f"{name} must be {self.allowed}; got {value!r}") from None
+
+
+def declare(option: Option) -> Any:
+    return dataclasses.field(default=option.default, metadata={"option": option})
+
+
+def _require(holds: bool) -> None:
+    if not holds:
+        raise ValueError
+
+
+def integer(meaning: str, *, least: int, most: int = 2**63 - 1, **details: Any) -> Any:
+    def accept(value: Any) -> int:
+        _require(isinstance(value, numbers.Integral) and not isinstance(value, bool))
+        _require(least <= value <= most)
+        return int(value)
+
+    bounds = f"of at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
+    return declare(Option(meaning, f"an integer {bounds}", accept, int, **details))
+
+
+def real(meaning: str, *, positive: bool = False, **details: Any) -> Any:
+    def accept(value: Any) -> float:
+        _require(isinstance(value, numbers.Real) and math.isfinite(value))
+        _require(value > 0 if positive else value >= 0)
+        return float(value)
+
+    allowed = "a number above 0" if positive else "a number of at least 0"
+    return declare(Option(meaning, allowed, accept, float, **details))
+
+
+def choice(meaning: str, *choices: str, **details: Any) -> Any:
+    """The first choice is the default."""
+
+    def accept(value: Any) -> str:
+        _require(isinstance(value, str) and value in choices)
+        return str(value)
+
+    allowed = " or ".join(choices) if len(choices) < 3 else "one of " + ", ".join(choices)
+    return declare(Option(meaning, allowed, accept, str, default=choices[0], **details))
+
+
+def switch(meaning: str) -> Any:
+    def accept(value: Any) -> bool:
+        _require(value in (True, False))
+        return bool(value)
+
+    return declare(Option(meaning, "True or False", accept, bool, default=False))
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Subclasses are dataclasses whose fields come from the functions above."""
+
+    @classmethod
+    def declared(cls) -> dict[str, Option]:
+        return {field.name: field.metadata["option"] for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> Self:
+        declared = cls.declared()
+        for name in values:
+            if name not in declared:
+                raise InputError(f"unknown option {name}{suggestion(name, declared)}")
+        return cls(**{name: declared[name].check(name, value) for name, value in values.items()})
+
+    def as_dict(self) -> dict[str, Any]:
+        return dict(vars(self))

@@ -1,0 +1,50 @@
+"""How many cores we may use, and the pool that keeps computation off the event loop."""
+
+import asyncio
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import TypeVar, TypeVarTuple
+
+R = TypeVar("R")
+Arguments = TypeVarTuple("Arguments")
+
+# A trip to a thread and back takes about as long as touching this many array elements.
+SMALL_WORK = 40_000
+
+
+def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The CPU affinity, capped by a container's quota."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cpus = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        try:
+            quota, period = " ".join((cgroup / name).read_text() for name in files).split()
+        except OSError:
+            continue
+        if quota.isdigit():
+            return min(cpus, math.ceil(int(quota) / int(period)))
+    return cpus
+
+
+class Compute:
+    """Runs functions on an executor's threads, or on the spot when the work is small."""
+
+    def __init__(self, executor: Executor, threads: int) -> None:
+        self._executor = executor
+        self.threads = threads
+
+    def submit(
+        self, function: Callable[[*Arguments], R], *arguments: *Arguments
+    ) -> "asyncio.Future[R]":
+        return asyncio.get_running_loop().run_in_executor(self._executor, function, *arguments)
+
+    async def __call__(
+        self, function: Callable[[*Arguments], R], *arguments: *Arguments, work: float = math.inf
+    ) -> R:
+        """`work` is roughly the number of array elements that the call touches."""
+        if work < SMALL_WORK:
+            return function(*arguments)
+        return await self.submit(function, *arguments)

@@ -1,0 +1,44 @@
+"""The `aangel` command. Exit status 2 is bad usage or input, and 1 a failed job."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from aangel.base.errors import AangelError, InputError
+
+
+def run(arguments: Sequence[str]) -> int:
+    from aangel.cli.parser import parse
+
+    try:
+        args = parse(arguments)
+        args.command(args)
+        sys.stdout.flush()
+    except AangelError as error:
+        print(*getattr(error, "__notes__", ()), f"aangel: {error}", sep="", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except BrokenPipeError:
+        return 128 + signal.SIGPIPE
+    except (OSError, MemoryError) as error:
+        print(f"aangel: {str(error) or 'out of memory'}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def main() -> NoReturn:
+    # Lanes are the parallelism, and starting a pool of BLAS threads slows numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status = run(sys.argv[1:])
+    except KeyboardInterrupt:
+        print("aangel: interrupted", file=sys.stderr)
+        status = 128 + signal.SIGINT
+    if status == 128 + signal.SIGPIPE:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+    gc.freeze()  # Spares the exit a walk over every object.
+    sys.exit(status)

@@ -1,0 +1,37 @@
+"""Predictions as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import Array
+
+_FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
+
+
+def text_cell(value: Any) -> str:
+    """Quoted if need be, and with an apostrophe before what a spreadsheet would run."""
+    text, line = str(value), io.StringIO()
+    csv.writer(line).writerow(["'" + text if _FORMULA.match(text) else text])
+    return line.getvalue().removesuffix("\r\n")
+
+
+def header_line(names: Sequence[str]) -> bytes:
+    return (",".join(map(text_cell, names)) + "\n").encode()
+
+
+def body_lines(columns: Sequence[Array]) -> bytes:
+    cells, formats = np.empty((len(columns[0]), len(columns)), object), []
+    for place, column in enumerate(columns):
+        if column.dtype.kind == "U":
+            labels, numbers = np.unique(column, return_inverse=True)
+            column = np.array([text_cell(label) for label in labels], object)[numbers]
+        cells[:, place] = column
+        # Predictions keep every digit, as one may be a label; the rest need no more than nine.
+        formats.append("%.9g" if place and column.dtype.kind == "f" else "%s")
+    # One format call for the batch is several times faster than one for each row.
+    return ((",".join(formats) + "\n") * len(cells) % tuple(cells.ravel())).encode()

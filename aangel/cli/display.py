@@ -1,0 +1,67 @@
+"""What the user sees of a running job, on standard error."""
+
+import sys
+import time
+from typing import Any, Self
+
+_ROUND_INTERVAL_S = 1.0
+_MOST_CLASSES_SHOWN = 12
+
+
+def printable(text: str) -> str:
+    """Users' text must not reach a terminal as control codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def describe_data(data: dict[str, Any]) -> list[str]:
+    lines = [f"read {data['rows']:,} rows with {data['features']:,} features"]
+    if "classes" not in data:
+        centre, scale = data["label_centre"], data["label_scale"]
+        return [*lines, f"labels: numbers around {centre:.6g}, with a spread of {scale:.6g}"]
+    pairs = list(zip(data["classes"], data["class_rows"], strict=True))
+    counts = ", ".join(f"{label} ({rows:,} rows)" for label, rows in pairs[:_MOST_CLASSES_SHOWN])
+    others = len(pairs) - _MOST_CLASSES_SHOWN
+    return [*lines, f"labels: {counts}" + (f" and {others:,} more" if others > 0 else "")]
+
+
+def describe_round(record: dict[str, float]) -> str:
+    return "  ".join(f"{name} {value:.6g}" for name, value in record.items())
+
+
+class Display:
+    """Progress bars on a terminal, and plain lines anywhere."""
+
+    def __init__(self) -> None:
+        self._bars: Any = None
+        self._stages: dict[str, Any] = {}
+        self._round_at = 0.0
+
+    def __enter__(self) -> Self:
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.progress import Progress
+
+            self._bars = Progress(
+                console=Console(stderr=True), transient=True, redirect_stdout=False
+            )
+            self._bars.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._bars:
+            self._bars.stop()
+
+    def progress(self, stage: str, done: int, total: int | None) -> None:
+        if self._bars:
+            if stage not in self._stages:
+                self._stages[stage] = self._bars.add_task(stage, total=total)
+            self._bars.update(self._stages[stage], completed=done)
+
+    def on_event(self, event: dict[str, Any]) -> None:
+        if event["kind"] == "progress":
+            self.progress(event["stage"], event["done"], event["total"])
+        elif event["kind"] == "data":
+            print(*map(printable, describe_data(event)), sep="\n", file=sys.stderr)
+        elif event["kind"] == "round" and time.monotonic() - self._round_at >= _ROUND_INTERVAL_S:
+            self._round_at = time.monotonic()
+            print(describe_round(event["record"]), file=sys.stderr)

@@ -1,0 +1,94 @@
+"""The command line's grammar. Each option's flag derives from its declaration."""
+
+import argparse
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from aangel.algos.catalogue import ALGORITHMS
+from aangel.base.errors import InputError, suggestion
+from aangel.base.options import Option, Options
+from aangel.base.version import __version__
+from aangel.cli import commands
+from aangel.launch.cluster import ClusterOptions
+
+_DATA = "LIBSVM files, folders or globs"
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        self.flags: list[str] = []
+        super().__init__(allow_abbrev=False, **settings)
+
+    def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
+        self.flags += names
+        return super().add_argument(*names, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message} (see {self.prog} --help)")
+
+
+def flag_of(name: str, option: Option) -> str:
+    return option.flag or "--" + name.replace("_", "-")
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="aangel", description="Train and use models on a parameter server.")
+    parser.add_argument("--version", action="version", version=f"aangel {__version__}")
+    verbs = parser.add_subparsers(required=True, metavar="COMMAND")
+    train = verbs.add_parser("train", help="train a model")
+    algorithms = train.add_subparsers(required=True, metavar="ALGO", dest="algorithm")
+    for name, algorithm in ALGORITHMS.items():
+        one = _command(algorithms, name, commands.train, algorithm.summary)
+        one.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+        one.add_argument("--model", required=True, metavar="FILE", help="where to save the model")
+        one.add_argument("--valid", action="append", metavar="DATA", help="validation data")
+        one.add_argument("--json", action="store_true", help="print the result as JSON")
+        _add_options(one, algorithm.options)
+        _add_options(one, ClusterOptions)
+
+    predict = _command(verbs, "predict", commands.predict, "write predictions as CSV")
+    evaluate = _command(verbs, "evaluate", commands.evaluate, "measure a model on labelled data")
+    inspect = _command(verbs, "inspect", commands.inspect, "describe a model")
+    for verb in (predict, evaluate, inspect):
+        verb.add_argument("model", metavar="MODEL")
+    for verb in (predict, evaluate):
+        verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    predict.add_argument("--output", metavar="FILE", help="default: standard output")
+    evaluate.add_argument("--json", action="store_true", help="print one JSON object")
+    evaluate.add_argument("--drop-missing-labels", action="store_true", help="skip unlabelled rows")
+    inspect.add_argument("--top", type=int, default=20, metavar="N", help="weights to list")
+
+    args, unknown = parser.parse_known_args(arguments)
+    for word in unknown:
+        if word.startswith("-"):
+            flag = word.partition("=")[0]
+            raise InputError(f"unknown option {flag}{suggestion(flag, args.flags)}")
+        if "data" not in args:
+            raise InputError(f"unexpected argument {word}")
+        args.data.append(word)
+    return args
+
+
+def _command(verbs: Any, name: str, run: Callable[[argparse.Namespace], None], summary: str) -> Any:
+    parser = verbs.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(command=run, flags=parser.flags)
+    return parser
+
+
+def _add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
+    for name, option in options.declared().items():
+        flag = flag_of(name, option)
+        if option.from_text is bool:
+            kind: dict[str, Any] = {"action": "store_true", "help": option.meaning}
+        else:
+            convert = functools.partial(_from_text, option)
+            kind = {"type": convert, "metavar": "X", "help": option.described()}
+        parser.add_argument(flag, dest=name, default=option.default, **kind)
+
+
+def _from_text(option: Option, text: str) -> Any:
+    try:
+        return option.accept(option.from_text(text))
+    except (ValueError, TypeError):
+        raise argparse.ArgumentTypeError(f"must be {option.allowed}; got {text!r}") from None

@@ -1,0 +1,132 @@
+"""The LIBSVM grammar: `[label] [qid:n] id:value ... [# comment]`.
+
+Texts are whole lines followed by `files.PADDING` newlines.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import F32, F64, I64, U64, Bytes
+from aangel.base.intrinsics import count_ones, load_word, match_mask, trailing_zeros
+from aangel.base.kernel import helper, kernel
+from aangel.data.files import PADDING
+from aangel.data.numerals import byte_at, is_digit, read_real, read_unsigned
+
+ROWS, ENTRIES, NOT_ALL_ONES = range(3)
+"""Places in the `totals` that the kernels fill."""
+
+_TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _COLON = b"\t\n\r #:"
+_BYTE_ORDER_MARK = int.from_bytes("\ufeff".encode(), "little")
+_QID = int.from_bytes(b"qid:", "little")
+_IS_ONE = int.from_bytes(b":1 ", "little")
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # From here a value rounds to infinity.
+
+
+@helper
+def _starts_with(text: Bytes, at: int, pattern: int, length: int) -> Any:
+    return load_word(text, at) & np.uint64((1 << 8 * length) - 1) == np.uint64(pattern)
+
+
+@helper
+def _is_blank(byte: Any) -> Any:
+    return byte == _SPACE or byte == _TAB or byte == _RETURN
+
+
+@helper
+def _ends_row(byte: Any) -> Any:
+    return byte == _NEWLINE or byte == _HASH
+
+
+@helper
+def _ends_token(byte: Any) -> Any:
+    return _is_blank(byte) or _ends_row(byte)
+
+
+@helper
+def _skip_blanks(text: Bytes, at: int) -> int:
+    while _is_blank(byte_at(text, at)):
+        at += 1
+    return at
+
+
+@helper
+def _first_token(text: Bytes, line: int) -> int:
+    return _skip_blanks(text, line + 3 * int(_starts_with(text, line, _BYTE_ORDER_MARK, 3)))
+
+
+@kernel
+def count_bounds(text: Bytes, totals: I64) -> None:
+    """Count lines and colons, which no count of rows or entries can pass."""
+    lines = colons = 0
+    for at in range(0, len(text) - PADDING, 64):
+        lines += count_ones(match_mask(text, at, _NEWLINE))
+        colons += count_ones(match_mask(text, at, _COLON))
+    totals[ROWS], totals[ENTRIES] = lines, colons
+
+
+@kernel
+def find_rows(text: Bytes, starts: I64) -> int:
+    """Write the start of each line that holds a row, and return how many do."""
+    rows = line = 0
+    size = len(text) - PADDING
+    for at in range(0, size, 64):
+        newlines = match_mask(text, at, _NEWLINE)
+        while newlines and line < size:
+            starts[rows] = line
+            rows += not _ends_row(byte_at(text, _first_token(text, line)))
+            line = at + trailing_zeros(newlines) + 1
+            newlines &= newlines - np.uint64(1)
+    return rows
+
+
+@kernel
+def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: I64) -> int:
+    """Returns -1, or the offset of the first token that is wrong."""
+    at = rows = entries = 0
+    not_all_ones = False
+    starts[0] = 0
+    while at < len(text) - PADDING:
+        at = _first_token(text, at)
+        if not _ends_row(byte_at(text, at)):
+            label, end = read_real(text, at)
+            if byte_at(text, end) == _COLON or _starts_with(text, at, _QID, 4):
+                label, end = math.nan, at
+            elif not _ends_token(byte_at(text, end)) or math.isinf(label):
+                return at
+            at = _skip_blanks(text, end)
+            if _starts_with(text, at, _QID, 4) and is_digit(byte_at(text, at + 4)):
+                _, end = read_unsigned(text, at + 4)
+                if not _ends_token(byte_at(text, end)):
+                    return at
+                at = end
+            while True:
+                if not is_digit(byte_at(text, at)):
+                    at = _skip_blanks(text, at)
+                    if not is_digit(byte_at(text, at)):
+                        break
+                key, colon = read_unsigned(text, at)
+                if _starts_with(text, colon, _IS_ONE, 3):
+                    value, at = 1.0, colon + 3
+                else:
+                    if byte_at(text, colon) != _COLON:
+                        return at
+                    value, end = read_real(text, colon + 1)
+                    after = byte_at(text, end)
+                    if end == colon + 1 or not _ends_token(after) or abs(value) >= _FLOAT32_LIMIT:
+                        return at
+                    not_all_ones |= value != 1.0
+                    at = end + int(after == _SPACE)
+                ids[np.uint64(entries)], values[np.uint64(entries)] = key, value
+                entries += 1
+            if not _ends_row(byte_at(text, at)):
+                return at
+            labels[rows] = label
+            rows += 1
+            starts[rows] = entries
+        while byte_at(text, at) != _NEWLINE:
+            at += 1
+        at += 1
+    totals[ROWS], totals[ENTRIES], totals[NOT_ALL_ONES] = rows, entries, not_all_ones
+    return -1

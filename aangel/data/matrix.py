@@ -1,0 +1,105 @@
+"""Rows from numpy arrays and scipy matrices. Column j is id j."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import F64, I64, Array
+from aangel.base.errors import InputError
+from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows
+
+
+def is_sparse(matrix: Any) -> bool:
+    sparse = sys.modules.get("scipy.sparse")  # Slow to import, and no matrix exists without it.
+    return sparse is not None and bool(sparse.issparse(matrix))
+
+
+def as_matrix(features: Any) -> Any:
+    """A 2-D array of floats, or a CSR matrix, without a copy where it already is one."""
+    if is_sparse(features):
+        matrix = features if features.format == "csr" else features.tocsr()
+    else:
+        try:
+            matrix = np.asarray(features)
+            if matrix.dtype.kind not in "biufc":
+                matrix = matrix.astype(np.float64)
+        except (ValueError, TypeError) as error:
+            raise InputError(f"features must be numbers: {error}") from None
+    if matrix.ndim != 2 or matrix.dtype.kind == "c":
+        raise InputError(f"features must be a real 2-D matrix; got {matrix.dtype} {matrix.shape}")
+    return matrix
+
+
+def csr_parts(matrix: Any) -> tuple[I64, Array, Array]:
+    """Starts, unsigned ids and values. scipy does not check offsets, and kernels trust them."""
+    starts, ids = matrix.indptr.astype(np.int64), np.ascontiguousarray(matrix.indices)
+    ordered = starts[0] == 0 and (len(starts) <= 2 or (starts[1:] >= starts[:-1]).all())
+    if not ordered or not 0 <= starts[-1] <= min(len(ids), len(matrix.data)):
+        raise InputError("the sparse matrix is damaged: its indptr does not fit its indices")
+    return starts, ids.view(np.uint32 if ids.itemsize == 4 else np.uint64), matrix.data
+
+
+def rows_from_mappings(records: Sequence[Mapping[Any, Any]]) -> Rows:
+    """From one {id: value} for each row."""
+    try:
+        ids = np.array([_as_id(key) for record in records for key in record], np.uint64)
+        values = np.array([value for record in records for value in record.values()], np.float64)
+    except (ValueError, TypeError, OverflowError, AttributeError) as error:
+        raise InputError(f"each row must map feature ids to numbers: {error}") from None
+    starts = np.array([0, *map(len, records)], np.int64).cumsum()
+    return Rows(starts, ids, values, np.empty(0))
+
+
+def _as_id(key: Any) -> int:
+    number = int(key)
+    if number != key and not isinstance(key, str):
+        raise ValueError(f"{key!r} is not a whole number")
+    return number
+
+
+class MatrixSource:
+    """Training rows in the client's memory, which lanes fetch block by block."""
+
+    def __init__(self, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> None:
+        self.height, self.width = matrix.shape
+        self._labels, self._weights = labels, weights
+        self._dense = None if is_sparse(matrix) else matrix
+        if self._dense is None:
+            self._starts, self._ids, self._values = csr_parts(matrix)
+        self.entries = int(self._starts[-1]) if self._dense is None else matrix.size
+
+    def read(self, spans: Sequence[Sequence[int]]) -> Rows:
+        """The rows in these (start, stop) spans."""
+        if self._dense is None:
+            entry_spans = self._starts[np.array(spans, np.int64).reshape(-1, 2)].tolist()
+            lengths = _join(self._starts[1:], spans) - _join(self._starts, spans)
+            starts = np.concatenate([[0], np.cumsum(lengths)])
+            ids, values = _join(self._ids, entry_spans), _join(self._values, entry_spans)
+        else:
+            values = _join(self._dense, spans)
+            starts = np.arange(len(values) + 1) * self.width
+            ids = np.tile(np.arange(self.width, dtype=np.uint32), len(values))
+        weights = _join(self._weights, spans) if len(self._weights) else NO_WEIGHTS
+        return Rows(starts, ids, _as_values(values.ravel()), _join(self._labels, spans), weights)
+
+
+def _join(array: Array, spans: Sequence[Sequence[int]]) -> Array:
+    return np.concatenate([array[:0], *(array[start:stop] for start, stop in spans)])
+
+
+def _as_values(values: Array) -> Array:
+    if (values[:64] == 1).all() and (values == 1).all():
+        return NO_VALUES
+    return narrowed(values)
+
+
+def narrowed(values: Array) -> Array:
+    """As float32, in which all feature values are held."""
+    with np.errstate(over="ignore"):
+        narrow = values.astype(np.float32, copy=False)
+    if np.isinf(narrow).any():
+        found = values[np.isinf(narrow)][0]
+        raise InputError(f"features must be NaN (missing) or within ±3.4e38; found {found}")
+    return narrow

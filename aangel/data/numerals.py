@@ -1,0 +1,101 @@
+"""Numbers from ASCII, eight digits at a time. The text must end in padding that is not a digit."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import Bytes
+from aangel.base.intrinsics import load_word, trailing_zeros
+from aangel.base.kernel import helper
+
+_POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
+_WHOLE_POWERS = np.array([10**exponent for exponent in range(9)], np.uint64)
+_ZERO, _PLUS, _MINUS, _POINT, _E = b"0+-.e"
+_LOWER_CASE = 0x20
+_NAN = int.from_bytes(b"nan", "little")
+
+
+@helper
+def is_digit(byte: Any) -> Any:
+    return np.uint8(byte - _ZERO) < 10
+
+
+@helper
+def _digit_run(text: Bytes, at: int) -> tuple[Any, int]:
+    """The value and length of up to eight digits, with no branch. The first must be a digit."""
+    digits = load_word(text, at) ^ np.uint64(0x3030303030303030)
+    others = ((digits + np.uint64(0x7676767676767676)) | digits) & np.uint64(0x8080808080808080)
+    length = trailing_zeros(others) >> 3
+    digits <<= np.uint64(64 - 8 * length)
+    # Neighbours combine into two digits, then four, then eight.
+    pairs = (digits * np.uint64(10 * 2**8 + 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    fours = (pairs * np.uint64(100 * 2**16 + 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    return fours * np.uint64(10000 * 2**32 + 1) >> np.uint64(32), length
+
+
+@helper
+def byte_at(text: Bytes, at: int) -> Any:
+    return text[np.uint64(at)]  # Unsigned, to skip the test for a negative index.
+
+
+@helper
+def read_unsigned(text: Bytes, at: int) -> tuple[Any, int]:
+    """The value and end of the digits at `at`. If they overflow 64 bits, the end is a digit."""
+    value, length = _digit_run(text, at)
+    at += length
+    while is_digit(byte_at(text, at)):
+        more, length = _digit_run(text, at)
+        scale = _WHOLE_POWERS[length]
+        if value >= np.uint64(10**11) and value > ~more // scale:
+            break
+        value = value * scale + more
+        at += length
+    return value, at
+
+
+@helper
+def _read_mantissa(text: Bytes, at: int, mantissa: Any) -> tuple[Any, int, int]:
+    """Append digits to `mantissa` while they fit; returns it, the end, and how many were kept."""
+    kept = 0
+    while is_digit(byte_at(text, at)):
+        if mantissa < np.uint64(10**11):
+            more, length = _digit_run(text, at)
+        else:
+            more, length = np.uint64(byte_at(text, at) - _ZERO), 1
+        if mantissa < np.uint64(10**18):
+            mantissa = mantissa * _WHOLE_POWERS[length] + more
+            kept += length
+        at += length
+    return mantissa, at, kept
+
+
+@helper
+def _read_sign(text: Bytes, at: int) -> tuple[int, int]:
+    byte = byte_at(text, at)
+    return (-1 if byte == _MINUS else 1), at + int((byte == _MINUS) | (byte == _PLUS))
+
+
+@helper
+def read_real(text: Bytes, start: int) -> tuple[float, int]:
+    """The value and end of a decimal number or `nan`. The end is `start` if there is neither."""
+    sign, first = _read_sign(text, start)
+    mantissa, at, kept = _read_mantissa(text, first, np.uint64(0))
+    digits = at - first
+    exponent = digits - kept
+    if byte_at(text, at) == _POINT:
+        mantissa, end, kept = _read_mantissa(text, at + 1, mantissa)
+        digits, exponent, at = digits + end - at - 1, exponent - kept, end
+    if not digits:
+        if (load_word(text, first) | np.uint64(0x202020)) & np.uint64(0xFFFFFF) == np.uint64(_NAN):
+            return math.nan, first + 3
+        return 0.0, start
+    if byte_at(text, at) | _LOWER_CASE == _E:
+        exponent_sign, first = _read_sign(text, at + 1)
+        if is_digit(byte_at(text, first)):
+            written, at, _ = _read_mantissa(text, first, np.uint64(0))
+            exponent += exponent_sign * int(np.int64(min(written, np.uint64(2**40))))
+    value = float(sign) * float(mantissa)
+    if exponent >= 0:
+        return (value * _POWERS[exponent] if exponent <= 308 else value * 1e308 * 10), at
+    return value / _POWERS[min(-exponent, 308)] / _POWERS[min(max(-exponent - 308, 0), 308)], at

@@ -1,0 +1,1 @@
+"""The client, and where a cluster's nodes run."""

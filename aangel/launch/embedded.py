@@ -1,0 +1,28 @@
+"""All roles on the client's own loop and threads, over in-memory connections."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from aangel.base.threads import Compute
+from aangel.launch.launcher import Nodes
+from aangel.net.memory import MemoryNetwork
+from aangel.node.master import Master
+from aangel.node.server import ServerNode
+from aangel.node.worker import WorkerNode
+
+
+@contextlib.asynccontextmanager
+async def launch_embedded(workers: int, servers: int, compute: Compute) -> AsyncIterator[Nodes]:
+    network = MemoryNetwork()
+    roles = [Master(workers, servers).serve(network)]
+    roles += [ServerNode(rank, network, compute).serve() for rank in range(servers)]
+    roles += [WorkerNode(rank, network, compute).serve() for rank in range(workers)]
+    tasks = [asyncio.create_task(role) for role in roles]
+    try:
+        await asyncio.sleep(0)  # Lets the master listen.
+        yield Nodes(network, asyncio.get_running_loop().create_future())
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

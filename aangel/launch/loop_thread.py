@@ -1,0 +1,80 @@
+"""A cluster's session on an event loop and thread of its own, apart from any loop of the caller."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import uvloop
+
+from aangel.base.errors import JobError
+from aangel.base.threads import Compute
+from aangel.launch.launcher import Launcher
+from aangel.launch.session import Session
+
+T = TypeVar("T")
+
+
+class LoopThread:
+    """Its methods may be called from any thread, and none blocks."""
+
+    def __init__(self, launcher: Launcher, threads: int) -> None:
+        self.started: Future[Session] = _uncancellable()
+        self._stopped: Future[None] = _uncancellable()
+        self._loop = uvloop.new_event_loop()
+        self._main = self._loop.create_task(self._serve(launcher, threads))
+        threading.Thread(target=self._run, name="aangel-loop", daemon=True).start()
+
+    @property
+    def broken(self) -> bool:
+        started = self.started
+        return started.done() and bool(started.exception() or started.result().nodes.lost.done())
+
+    def submit(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
+        async def run() -> T:
+            session = await asyncio.wrap_future(self.started)
+            return await session.guard(work(session))
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop)
+
+    def stop(self) -> Future[None]:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._main.cancel)
+        return self._stopped
+
+    async def _serve(self, launcher: Launcher, threads: int) -> None:
+        pool = ThreadPoolExecutor(threads, "aangel-compute")
+        try:
+            compute = Compute(pool, threads)
+            async with launcher(compute) as nodes:
+                session = Session(nodes, compute)
+                async with session.connected():
+                    self.started.set_result(session)
+                    await asyncio.Event().wait()
+        except Exception as error:
+            if self.started.done():
+                raise
+            self.started.set_exception(error)
+            await asyncio.Event().wait()  # Work that is submitted later hears the cause too.
+        finally:
+            if not self.started.done():
+                self.started.set_exception(JobError("the cluster was closed"))
+            pool.shutdown(cancel_futures=True)
+
+    def _run(self) -> None:
+        try:
+            with (
+                asyncio.Runner(loop_factory=lambda: self._loop) as runner,
+                contextlib.suppress(asyncio.CancelledError),
+            ):
+                runner.get_loop().run_until_complete(self._main)
+        finally:
+            self._stopped.set_result(None)
+
+
+def _uncancellable() -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+    return future

@@ -1,0 +1,85 @@
+"""The client of a running cluster: submits jobs, follows them, and serves their in-memory rows."""
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any, TypeVar
+
+from aangel.base.errors import JobError
+from aangel.base.threads import Compute
+from aangel.data.matrix import MatrixSource
+from aangel.data.rows import Rows
+from aangel.launch.launcher import Nodes
+from aangel.net.connection import Connection
+from aangel.net.failures import ConnectionLost
+from aangel.node.master import MASTER
+from aangel.program import Job, Outcome
+from aangel.ps.client import Client, attached
+from aangel.ps.service import OBSERVER
+
+T = TypeVar("T")
+EventHandler = Callable[[dict[str, Any]], None]
+_NAME = "the client"
+_CAUSE_WAIT_S = 1.0
+
+
+class Session:
+    _master: Connection
+    _addresses: list[str]
+
+    def __init__(self, nodes: Nodes, compute: Compute) -> None:
+        self.nodes, self.compute = nodes, compute
+        self._numbers = itertools.count()
+        self._jobs: dict[int, tuple[Mapping[str, MatrixSource], EventHandler | None]] = {}
+
+    @contextlib.asynccontextmanager
+    async def connected(self) -> AsyncIterator[None]:
+        self._master = await self.guard(self.nodes.network.connect(MASTER, _NAME, "the master"))
+        try:
+            self._master.service = self
+            self._addresses = await self.guard(self._master.call("ready"))
+            yield
+        finally:
+            self._master.close()
+
+    @contextlib.asynccontextmanager
+    async def run(
+        self,
+        job: Job,
+        matrices: Mapping[str, MatrixSource] | None = None,
+        on_event: EventHandler | None = None,
+    ) -> AsyncIterator[Outcome]:
+        """Run a job to its end. Leaving early, as by cancellation, stops it on every node."""
+        number = next(self._numbers)
+        self._jobs[number] = (matrices or {}, on_event)
+        try:
+            results = await self._master.call("run", number, job)
+            async with attached(self.nodes.network, self._addresses, number, _NAME, []) as servers:
+                yield Outcome(results, Client(servers, OBSERVER, self.compute))
+        finally:
+            del self._jobs[number]
+            self._master.notify("release", number)
+
+    async def guard(self, work: Awaitable[T]) -> T:
+        """Await `work`, but if a node is lost, stop and say which and why."""
+        task, lost = asyncio.ensure_future(work), self.nodes.lost
+        try:
+            await asyncio.wait([task, lost], return_when=asyncio.FIRST_COMPLETED)
+            if task.done() and isinstance(task.exception(), ConnectionLost):
+                # A broken connection is often noticed before the exit that explains it.
+                await asyncio.wait([lost], timeout=_CAUSE_WAIT_S)
+            if lost.done() and (not task.done() or isinstance(task.exception(), JobError)):
+                raise lost.result()
+            return task.result()
+        finally:
+            task.cancel()
+
+    def on_event(self, _: Connection, number: int, event: dict[str, Any]) -> None:
+        if number in self._jobs and (handler := self._jobs[number][1]):
+            handler(event)
+
+    async def on_fetch(self, _: Connection, number: int, name: str, spans: list[Any]) -> Rows:
+        if number not in self._jobs:
+            raise JobError("the job was stopped")
+        return await self.compute(self._jobs[number][0][name].read, spans)

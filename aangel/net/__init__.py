@@ -1,0 +1,1 @@
+"""Frames, calls and connections. Knows nothing of models."""

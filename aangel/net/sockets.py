@@ -1,0 +1,97 @@
+"""Connections over stream sockets, with back-pressure."""
+
+import asyncio
+import socket
+from pathlib import Path
+from typing import Any, cast
+
+from aangel.net.connection import Connection
+from aangel.net.failures import ConnectionLost
+from aangel.net.frames import Decoder, Encoder, ProtocolError
+from aangel.net.network import Listener
+
+CONNECT_TIMEOUT_S = 60
+_HIGH_WATER_BYTES = 4 << 20
+
+
+class SocketLink(asyncio.BufferedProtocol):
+    """Frames over any stream transport."""
+
+    chunk_bytes = 1 << 19
+    _transport: asyncio.Transport
+
+    def __init__(self, local: str, service: object = None) -> None:
+        self.connection = Connection(self, local)
+        self.connection.service = service
+        self.bytes_sent = self.bytes_received = 0
+        self._encoder = Encoder()
+        self._decoder = Decoder(self.connection.allocate)
+
+    def send(self, kind: int, call: int, body: Any) -> None:
+        buffers, size = self._encoder.encode(kind, call, body)
+        if not self._transport.is_closing():
+            self.bytes_sent += size
+            self._transport.writelines(buffers)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
+        raw = transport.get_extra_info("socket")
+        if raw.family == socket.AF_UNIX:
+            # Unlike TCP's, these buffers do not grow by themselves.
+            raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.connection.close()
+
+    def pause_writing(self) -> None:
+        self.connection.writable.clear()
+
+    def resume_writing(self) -> None:
+        self.connection.writable.set()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._decoder.buffer()
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.bytes_received += nbytes
+        try:
+            frames = self._decoder.advance(nbytes)
+        except ProtocolError as error:
+            self.connection.close(error)
+            return
+        for frame in frames:
+            self.connection.receive(*frame)
+
+
+class UnixNetwork:
+    """Sockets in one folder, whose permissions keep other users out."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    async def listen(self, name: str, service: object) -> Listener:
+        server = await asyncio.get_running_loop().create_unix_server(
+            lambda: SocketLink(name, service), str(self._folder / name), backlog=1024
+        )
+        return Listener(name, server.close)
+
+    async def connect(self, address: str, local: str, peer: str) -> Connection:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + CONNECT_TIMEOUT_S
+        while True:
+            try:
+                _, link = await loop.create_unix_connection(
+                    lambda: SocketLink(local), str(self._folder / address)
+                )
+            except (FileNotFoundError, ConnectionRefusedError):
+                if loop.time() > deadline:
+                    message = f"{local} could not reach {peer} for {CONNECT_TIMEOUT_S} s"
+                    raise ConnectionLost(message) from None
+                await asyncio.sleep(0.01)
+            else:
+                link.connection.peer = peer
+                return link.connection

@@ -1,0 +1,40 @@
+"""A server: holds its partitions of each running job's tables."""
+
+from aangel.base.errors import JobError
+from aangel.base.threads import Compute
+from aangel.net.connection import Connection
+from aangel.net.network import Network
+from aangel.node.member import Member
+from aangel.ps.service import TableService
+from aangel.sync.modes import CONTROLLERS
+
+
+class ServerNode(Member):
+    role = "server"
+
+    def __init__(self, rank: int, network: Network, compute: Compute) -> None:
+        super().__init__(rank, network, compute)
+        self._jobs: dict[int, TableService] = {}
+
+    async def serve(self, address: str | None = None) -> None:
+        listener = await self._network.listen(self.name, self)
+        try:
+            await super().serve(listener.address)
+        finally:
+            listener.close()
+            while self._jobs:
+                self._jobs.popitem()[1].close()
+
+    def on_open(self, _: Connection, number: int, servers: int, lanes: int, sync: str) -> None:
+        controller = CONTROLLERS[sync]
+        self._jobs[number] = TableService(self._rank, servers, lanes, controller, self._compute)
+
+    def on_attach(self, connection: Connection, number: int, name: str, lanes: list[int]) -> None:
+        if number not in self._jobs:
+            raise JobError("the job was stopped")
+        connection.peer = name
+        self._jobs[number].attach(connection, lanes)
+
+    def on_release(self, _: Connection, number: int) -> None:
+        if job := self._jobs.pop(number, None):
+            job.close()

@@ -1,0 +1,66 @@
+"""Runs a server's work in order of arrival: reads side by side, each write alone."""
+
+import asyncio
+import functools
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from aangel.base.threads import SMALL_WORK, Compute
+
+
+class Work(NamedTuple):
+    function: Callable[[], Any]
+    size: float
+    writes: bool
+    result: "asyncio.Future[Any] | None" = None
+
+
+class Gate:
+    def __init__(self, compute: Compute) -> None:
+        self._compute = compute
+        self._queue: deque[Work] = deque()
+        self._running = 0
+        self._writing = False
+        self._damage: BaseException | None = None
+
+    def enter(self, work: Work) -> None:
+        self._queue.append(work)
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._queue and not (self._running and (self._writing or self._queue[0].writes)):
+            work = self._queue.popleft()
+            if self._damage:
+                self._settle(work, None, self._damage)
+            elif work.size < SMALL_WORK:
+                self._settle(work, *_attempt(work.function))
+            else:
+                self._running += 1
+                self._writing = work.writes
+                running = self._compute.submit(_attempt, work.function)
+                running.add_done_callback(functools.partial(self._leave, work))
+
+    def _leave(self, work: Work, running: "asyncio.Future[tuple[Any, Exception | None]]") -> None:
+        self._running -= 1
+        if not running.cancelled():
+            self._settle(work, *running.result())
+            self._admit()
+
+    def _settle(self, work: Work, value: Any, error: BaseException | None) -> None:
+        if error and work.writes:
+            # A write may have been half done, so nothing after it can be trusted.
+            self._damage = error
+        if work.result is None or work.result.done():
+            return
+        if error:
+            work.result.set_exception(error)
+        else:
+            work.result.set_result(value)
+
+
+def _attempt(function: Callable[[], Any]) -> tuple[Any, Exception | None]:
+    try:
+        return function(), None
+    except Exception as error:
+        return None, error

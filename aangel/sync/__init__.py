@@ -1,0 +1,1 @@
+"""Consistency: plain state machines and arithmetic, with no I/O."""

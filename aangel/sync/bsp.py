@@ -1,0 +1,28 @@
+"""Bulk synchronous parallel (Valiant, 1990)."""
+
+from collections import defaultdict
+from typing import Any
+
+from aangel.sync.controller import Apply, Controller, Instructions
+
+
+class BSP(Controller):
+    """A read at clock c sees exactly the clocks before c. Each clock applies in lane order."""
+
+    def __init__(self, lanes: int) -> None:
+        super().__init__(lanes)
+        self._kept: dict[float, list[tuple[int, Any]]] = defaultdict(list)
+
+    def may_read(self, clock: float) -> bool:
+        return clock <= self.slowest
+
+    def push(self, lane: int, update: Any) -> Instructions:
+        self._kept[self.clocks[lane]].append((lane, update))
+        return []
+
+    def _completed(self, clock: float) -> Apply:
+        pushes = sorted(self._kept.pop(clock), key=lambda push: push[0])
+        return Apply([update for _, update in pushes])
+
+    def advanced(self) -> Instructions:
+        return [self._completed(clock) for clock in sorted(self._kept) if clock < self.slowest]
