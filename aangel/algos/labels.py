@@ -75,6 +75,13 @@ def distinct(labels: Array) -> list[Any]:
     return found
 
 
+def places(found: Array, labels: Array) -> Array:
+    """The place of each label among the sorted labels `found`."""
+    if len(found) == 2:  # Ten times faster than a search whose branches cannot be predicted.
+        return np.asarray(labels == found[1]).astype(np.intp)
+    return found.searchsorted(labels)
+
+
 class Classes:
     def __init__(self, labels: Sequence[Any]) -> None:
         """`labels` are sorted, so of two the last is the positive class."""
@@ -109,7 +116,7 @@ class Classes:
         """The class number of each label. None may be missing."""
         found = distinct(labels)
         numbers = np.array([self.number(label, what) for label in found], np.int64)
-        return numbers[np.searchsorted(np.array(found, labels.dtype), labels)]
+        return numbers.take(places(np.array(found, labels.dtype), labels))
 
     def weights(self, class_weight: Any, totals: F64) -> F64:
         """Each class's weight, given the weight of its rows in all."""

@@ -24,7 +24,10 @@ F32Matrix = Annotated[NDArray[np.float32], Layout(("float32",), 2)]
 F64Matrix = Annotated[NDArray[np.float64], Layout(("float64",), 2)]
 Ids = Annotated[Array, Layout(("uint32", "uint64"))]
 Floats = Annotated[Array, Layout(("float32", "float64"))]
+FloatMatrix = Annotated[Array, Layout(("float32", "float64"), 2)]
 Numbers = Annotated[Array, Layout(("float32", "float64", "int32", "int64"), 2)]
+
+_LARGEST_SLAB = 1 << 24
 
 
 def grown(array: Array, rows: int) -> Array:
@@ -48,3 +51,18 @@ class Scratch:
         if buffer is None or len(buffer) < size or buffer.dtype != dtype:
             buffer = self._buffers[name] = np.empty(size + size // 8, dtype)
         return buffer[:size]
+
+
+class Arena:
+    """Hands out lasting uint32 arrays from large slabs, which get huge pages and so few faults."""
+
+    def __init__(self) -> None:
+        self._free: U32 = np.empty(0, np.uint32)
+        self._taken = 0
+
+    def take(self, size: int) -> U32:
+        if len(self._free) < size:
+            self._free = np.empty(max(size, min(4 * self._taken, _LARGEST_SLAB)), np.uint32)
+        self._taken += size
+        taken, self._free = self._free[:size], self._free[size:]
+        return taken

@@ -1,16 +1,16 @@
 """Rows in the form that training reads: shuffled, tidy, and over small dense column numbers."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, I64, U32, U64, Ids, Scratch
+from aangel.base.arrays import F32, F64, I64, U32, Arena, Array, Ids, Layout, Scratch
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import kernel
-from aangel.base.keymap import KeyMap, home_slot, number_key
-from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows
+from aangel.base.keymap import KeyMap, narrowest
+from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones
 
-_SLAB_ENTRIES = 1 << 23
+NewIds = Annotated[Array, Layout(("uint64", "uint32"))]
 
 
 class Block(NamedTuple):
@@ -22,98 +22,95 @@ class Block(NamedTuple):
     labels: F64
     weights: F64
     """Never zero. Empty if every weight is 1."""
-    reach: U32
-    """How many columns the rows up to and including each row use."""
 
     @property
     def height(self) -> int:
         return len(self.labels)
 
+    def rows_within(self, columns: int, first_row: int = 0) -> int:
+        """The first row from `first_row` that needs more than the first `columns` columns."""
+        entry = _first_beyond(self.columns, int(self.starts[first_row]), columns)
+        return int(self.starts.searchsorted(entry, side="right")) - 1
+
 
 @kernel
-def _compact(
-    source_starts: I64,
-    ids: Ids,
-    source_values: F32,
-    order: I64,
-    slots: U32,
-    keys: U64,
-    last_use: U32,
-    starts: I64,
-    columns: U32,
-    values: F32,
-    reach: U32,
+def _first_beyond(columns: U32, first: int, limit: int) -> int:
+    for entry in range(max(first, 0), len(columns)):
+        if columns[entry] >= limit:
+            return entry
+    return len(columns)
+
+
+@kernel
+def _reorder(
+    old_starts: I64, old_ids: Ids, old_values: F32, order: I64, starts: I64, ids: NewIds, values: F32
 ) -> int:
-    """Returns the number of keys. `last_use` starts as zeros."""
-    count = 0
-    written = np.uint64(0)
-    starts[0] = 0
+    """Copy rows in `order`, without their zeros. Returns 0 if every row's ids ascend."""
+    disorder = written = starts[0] = 0
     for row in range(len(order)):
-        far = source_starts[order[min(row + 2, len(order) - 1)]]
+        coming = old_starts[order[min(row + 4, len(order) - 1)]]
         for line in range(4):
-            prefetch(ids, far + 8 * line)
-        following = order[min(row + 1, len(order) - 1)]
-        for entry in range(max(0, source_starts[following]), source_starts[following + 1]):
-            prefetch(slots, home_slot(np.uint64(ids[entry]), slots))
-        first = written
-        for entry in range(max(0, source_starts[order[row]]), source_starts[order[row] + 1]):
-            value = source_values[entry] if len(source_values) else np.float32(1)
-            if value == 0:
-                continue
-            column, count = number_key(np.uint64(ids[entry]), slots, keys, count)
-            if last_use[column] > first:
-                values[last_use[column] - 1] += value
-                continue
-            columns[written], values[written] = column, value
-            written += np.uint64(1)
-            last_use[column] = written
-        starts[row + 1], reach[row] = written, count
-    return count
+            prefetch(old_ids, coming + 8 * line)
+        first, stop = old_starts[order[row]], old_starts[order[row] + 1]
+        source, target = old_ids[first:stop], ids[written:]
+        for entry in range(len(source) - 1):
+            disorder |= source[entry] >= source[entry + 1]
+        if len(old_values):
+            kept, row_values, new_values = np.uint64(0), old_values[first:stop], values[written:]
+            for entry in range(len(source)):
+                target[kept], new_values[kept] = source[entry], row_values[entry]
+                kept += np.uint64(row_values[entry] != 0)
+            written += int(np.int64(kept))
+        else:
+            for entry in range(len(source)):
+                target[entry] = source[entry]
+            written += len(source)
+        starts[row + 1] = written
+    return disorder
+
+
+@kernel
+def _sum_repeats(starts: I64, columns: U32, values: F32, last_use: I64) -> None:
+    """In place. `last_use` has a -1 for each column."""
+    entry = written = 0
+    for row in range(len(starts) - 1):
+        while entry < starts[row + 1]:
+            column, value = columns[entry], values[entry]
+            if last_use[column] >= starts[row]:
+                values[last_use[column]] += value
+            else:
+                columns[written], values[written], last_use[column] = column, value, written
+                written += 1
+            entry += 1
+        starts[row + 1] = written
 
 
 class BlockBuilder:
     """For one thread at a time."""
 
-    def __init__(self, expected_entries: int) -> None:
-        self._known, self._scratch = KeyMap(), Scratch()
-        self._expected = expected_entries
-        self._slab: U32 = np.empty(0, np.uint32)
+    def __init__(self, random: np.random.Generator, labelled_only: bool = False) -> None:
+        self._random, self._labelled_only = random, labelled_only
+        self._scratch, self._arena, self._known = Scratch(), Arena(), KeyMap()
 
-    def build(
-        self, rows: Rows, random: np.random.Generator, labelled_only: bool = False
-    ) -> tuple[Block, U64]:
-        """The block, and the key of each column; the keys last until the next call."""
-        order = random.permutation(rows.height)
+    def build(self, rows: Rows) -> tuple[Block, Array]:
+        """The block, and the key of each column. The keys last until the next call."""
+        order = self._random.permutation(rows.height)
         if len(rows.weights):
             order = order[rows.weights[order] > 0]
-        if labelled_only:
+        if self._labelled_only:
             order = order[~np.isnan(rows.labels[order])]
-        entries, known = len(rows.ids), self._known
-        known.clear()
-        known.reserve(entries, sparsely=False)
-        last_use = self._scratch("last use", entries, np.uint32)
-        last_use.fill(0)
-        starts, reach = np.empty(len(order) + 1, np.int64), np.empty(len(order), np.uint32)
-        columns, values = self._allocate(entries), self._scratch("values", entries, np.float32)
-        source = (rows.starts, rows.ids, rows.values, order)
-        tables = (known.slots, known.stored, last_use)
-        known.count = _compact(*source, *tables, starts, columns, values, reach)
-        values = values[: starts[-1]]
-        all_ones = not len(rows.values) and len(values) == rows.starts[-1]
-        block = Block(
-            starts,
-            columns[: starts[-1]],
-            NO_VALUES if all_ones or (values == 1).all() else values.copy(),
-            rows.labels[order],
-            rows.weights[order] if len(rows.weights) else NO_WEIGHTS,
-            reach,
-        )
-        return block, known.keys
-
-    def _allocate(self, entries: int) -> U32:
-        # Large allocations get huge pages, and so far fewer page faults than one per block.
-        if len(self._slab) < entries:
-            self._slab = np.empty(max(entries, min(self._expected, _SLAB_ENTRIES)), np.uint32)
-        self._expected -= entries
-        taken, self._slab = self._slab[:entries], self._slab[entries:]
-        return taken
+        starts = np.empty(len(order) + 1, np.int64)
+        ids = self._scratch("ids", len(rows.ids), narrowest(rows.ids))
+        values = self._scratch("values", len(rows.ids), np.float32)
+        disorder = _reorder(rows.starts, rows.ids, rows.values, order, starts, ids, values)
+        self._known.clear()
+        columns = self._known.add(ids[: starts[-1]], self._arena.take(int(starts[-1])))
+        keys = self._known.keys
+        if disorder:
+            if not len(rows.values):
+                values.fill(1)
+            _sum_repeats(starts, columns, values, np.full(len(keys), -1))
+        values = values[: starts[-1]] if len(rows.values) or disorder else NO_VALUES
+        weights = rows.weights[order] if len(rows.weights) else NO_WEIGHTS
+        values = NO_VALUES if all_ones(values) else values.copy()
+        return Block(starts, columns[: starts[-1]], values, rows.labels[order], weights), keys

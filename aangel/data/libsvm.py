@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from aangel.base.arrays import I64, Bytes, Scratch
+from aangel.base.arrays import I64, Scratch
 from aangel.base.errors import InputError
 from aangel.data import libsvm_kernels as kernels
 from aangel.data.files import Text
@@ -38,10 +38,10 @@ class LibsvmReader:
         stretch = (size * part // parts, size * (part + 1) // parts)
         for span in self._text.spans(*stretch, _SURVEY_BYTES):
             text = self._text.read([span], self._scratch)
-            lines, colons = _bounds(text)
-            starts = self._scratch("starts", lines + 1, np.int64)
-            found.append(starts[: kernels.find_rows(text, starts)] + span[0])
-            entries += colons
+            starts, totals = self._scratch("starts", len(text) // 2, np.int64), np.zeros(2, np.int64)
+            kernels.find_rows(text, starts, totals)
+            found.append(starts[: totals[kernels.ROWS]] + span[0])
+            entries += int(totals[kernels.ENTRIES])
         return np.concatenate(found), entries
 
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
@@ -59,11 +59,11 @@ class LibsvmReader:
 
     def _parse(self, spans: Sequence[Sequence[int]]) -> Rows | int:
         text = self._text.read(spans, self._scratch)
-        lines, colons = _bounds(text)
-        starts = self._scratch("starts", lines + 1, np.int64)
-        labels = self._scratch("labels", lines, np.float64)
-        ids = self._scratch("ids", colons, np.uint64)
-        values = self._scratch("values", colons, np.float32)
+        # A row takes two bytes at least and an entry four. Room that is never touched is free.
+        starts = self._scratch("starts", len(text) // 2, np.int64)
+        labels = self._scratch("labels", len(text) // 2, np.float64)
+        ids = self._scratch("ids", len(text) // 4, np.uint64)
+        values = self._scratch("values", len(text) // 4, np.float32)
         totals = np.zeros(3, np.int64)
         if (fault := kernels.parse(text, starts, ids, values, labels, totals)) >= 0:
             return fault
@@ -75,12 +75,6 @@ class LibsvmReader:
 def spans_in_order(text: Text) -> Iterator[tuple[int, int]]:
     """The whole text, in spans of a size that parses fast."""
     return text.spans(0, text.size, _SPAN_BYTES)
-
-
-def _bounds(text: Bytes) -> tuple[int, int]:
-    totals = np.zeros(2, np.int64)
-    kernels.count_bounds(text, totals)
-    return int(totals[kernels.ROWS]), int(totals[kernels.ENTRIES])
 
 
 def _diagnose(text: bytes, offset: int) -> str:

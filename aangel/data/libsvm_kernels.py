@@ -57,28 +57,19 @@ def _first_token(text: Bytes, line: int) -> int:
 
 
 @kernel
-def count_bounds(text: Bytes, totals: I64) -> None:
-    """Count lines and colons, which no count of rows or entries can pass."""
-    lines = colons = 0
-    for at in range(0, len(text) - PADDING, 64):
-        lines += count_ones(match_mask(text, at, _NEWLINE))
-        colons += count_ones(match_mask(text, at, _COLON))
-    totals[ROWS], totals[ENTRIES] = lines, colons
-
-
-@kernel
-def find_rows(text: Bytes, starts: I64) -> int:
-    """Write the start of each line that holds a row, and return how many do."""
-    rows = line = 0
+def find_rows(text: Bytes, starts: I64, totals: I64) -> None:
+    """Write the start of each line that holds a row. Colons stand in for entries in the totals."""
+    rows = line = colons = 0
     size = len(text) - PADDING
     for at in range(0, size, 64):
         newlines = match_mask(text, at, _NEWLINE)
+        colons += count_ones(match_mask(text, at, _COLON))
         while newlines and line < size:
             starts[rows] = line
             rows += not _ends_row(byte_at(text, _first_token(text, line)))
             line = at + trailing_zeros(newlines) + 1
             newlines &= newlines - np.uint64(1)
-    return rows
+    totals[ROWS], totals[ENTRIES] = rows, colons
 
 
 @kernel
@@ -116,9 +107,13 @@ def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: 
                     after = byte_at(text, end)
                     if end == colon + 1 or not _ends_token(after) or abs(value) >= _FLOAT32_LIMIT:
                         return at
-                    not_all_ones |= value != 1.0
+                    if value != 1.0 and not not_all_ones:
+                        not_all_ones = True
+                        values[:entries] = 1
                     at = end + int(after == _SPACE)
-                ids[np.uint64(entries)], values[np.uint64(entries)] = key, value
+                ids[np.uint64(entries)] = key
+                if not_all_ones:
+                    values[np.uint64(entries)] = value
                 entries += 1
             if not _ends_row(byte_at(text, at)):
                 return at

@@ -8,7 +8,7 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.base.errors import InputError
-from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows
+from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -90,7 +90,7 @@ def _join(array: Array, spans: Sequence[Sequence[int]]) -> Array:
 
 
 def _as_values(values: Array) -> Array:
-    if (values[:64] == 1).all() and (values == 1).all():
+    if all_ones(values):
         return NO_VALUES
     return narrowed(values)
 

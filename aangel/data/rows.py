@@ -10,6 +10,10 @@ NO_VALUES: F32 = np.empty(0, np.float32)
 NO_WEIGHTS: F64 = np.empty(0, np.float64)
 
 
+def all_ones(values: Array) -> bool:
+    return bool((values[:64] == 1).all() and (values == 1).all())
+
+
 class Rows(NamedTuple):
     starts: I64
     """Row r is entries `starts[r]` to `starts[r + 1]`."""

@@ -5,7 +5,7 @@ from aangel.program import optimizers
 from aangel.program.dataset import Dataset, IndexedBlock
 from aangel.program.job import Job, JobOptions, Outcome
 from aangel.program.worker import Worker
-from aangel.ps.index import Index, Subset
+from aangel.ps.index import Index
 from aangel.ps.stores import Part
 from aangel.ps.tables import DenseTable, SparseTable
 from aangel.sync.merge import merge_divisor
@@ -21,7 +21,6 @@ __all__ = [
     "Outcome",
     "Part",
     "SparseTable",
-    "Subset",
     "Worker",
     "merge_divisor",
     "optimizers",

@@ -15,7 +15,7 @@ from aangel.data.deal import Deal
 from aangel.data.files import Text
 from aangel.data.libsvm import LibsvmReader
 from aangel.data.rows import Rows
-from aangel.ps.index import Index, Subset
+from aangel.ps.index import Index
 
 if TYPE_CHECKING:
     from aangel.program.worker import Worker
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 class IndexedBlock(NamedTuple):
     block: Block
-    keys: Subset
+    keys: Index
     """The key of each of the block's columns."""
 
 
@@ -34,24 +34,25 @@ class Dataset(ABC):
         self._worker, self._name = worker, name
 
     async def load(
-        self, index: Index, least_blocks: int = 1, labelled_only: bool = False
+        self, least_blocks: int = 1, labelled_only: bool = False, keyspace: str = "keys"
     ) -> list[IndexedBlock]:
-        """This lane's blocks, with their keys added to `index`. This is a collective.
+        """This lane's blocks. This is a collective.
 
         Every lane gets the same number of blocks, and each block is a fair sample of the rows.
         """
         worker = self._worker
         deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed)
-        builder, random = BlockBuilder(self.entries // worker.lanes), worker.random()
+        builder = BlockBuilder(worker.random(), labelled_only)
 
         def prepare(read: Callable[[], Rows]) -> IndexedBlock:
-            block, keys = builder.build(read(), random, labelled_only)
-            return IndexedBlock(block, index.add(keys))
+            block, keys = builder.build(read())
+            return IndexedBlock(block, worker.index(keys, keyspace))
 
-        blocks = []
+        blocks: list[IndexedBlock] = []
         async for read in self._readers(deal):
             blocks.append(await worker.compute(prepare, read))
-            index.register()  # The servers number these keys while we read on.
+            # The servers find slots for these keys while we read on.
+            blocks[-1].keys.register((deal.blocks_per_lane - len(blocks)) * worker.lanes)
             worker.progress(f"reading {self._name}", len(blocks), deal.blocks_per_lane)
         return blocks
 

@@ -1,12 +1,11 @@
 """What a program gets: one lane of a job."""
 
 import asyncio
-import itertools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from aangel.base.errors import InputError
 from aangel.net.connection import Connection
@@ -14,7 +13,7 @@ from aangel.program.dataset import Dataset, FileDataset, MatrixDataset
 from aangel.program.job import Job
 from aangel.ps.client import Client
 from aangel.ps.collectives import Collectives, Mailboxes
-from aangel.ps.index import Index
+from aangel.ps.index import Index, as_keys
 from aangel.ps.meetings import detached
 from aangel.ps.partition import DenseSpec, SparseSpec, default_tile
 from aangel.ps.tables import DenseTable, SparseTable
@@ -34,7 +33,6 @@ class Worker(Collectives):
         self.compute = client.compute
         """`await worker.compute(function, *arguments)` runs a function on a thread."""
         self._job, self._number, self._master = job, number, master
-        self._index_numbers = itertools.count()
         self._progress_at = -math.inf
 
     async def table(
@@ -59,9 +57,9 @@ class Worker(Collectives):
         await self._client.call_all("create", True, spec)
         return DenseTable(self._client, spec)
 
-    def index(self, keyspace: str = "keys") -> Index:
-        """A new dimension index, good for every sparse table of the keyspace."""
-        return Index(self._client, keyspace, next(self._index_numbers))
+    def index(self, keys: ArrayLike, keyspace: str = "keys") -> Index:
+        """Keys that are sent once, and then serve every sparse table of the keyspace."""
+        return Index(self._client, keyspace, as_keys(keys))
 
     async def open(self, name: str) -> Dataset:
         """One of the job's `inputs`. This is a collective."""

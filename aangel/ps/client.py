@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 from collections import deque
 from collections.abc import AsyncIterator
 from typing import Any
@@ -11,7 +12,7 @@ from aangel.net.connection import Connection
 from aangel.net.network import Network
 
 PUSH_BUDGET_BYTES = 64 << 20
-SUBSET_BUDGET_BYTES = 1 << 30
+INDEX_BUDGET_BYTES = 1 << 30
 _MESSAGE_BYTES = 4096  # Charged per message, so that a flood of tiny ones is bounded too.
 
 
@@ -35,8 +36,9 @@ class Client:
     def __init__(self, servers: list[Connection], lane: int, compute: Compute) -> None:
         self.servers, self.lane, self.compute = servers, lane, compute
         self.push_budget_bytes = PUSH_BUDGET_BYTES
-        self.subset_budget_bytes = SUBSET_BUDGET_BYTES
-        """What the servers will still remember of this lane's subsets."""
+        self.index_budget_bytes = INDEX_BUDGET_BYTES
+        """What the servers will still remember of this lane's key lists."""
+        self.index_numbers = itertools.count()
         self._unanswered: deque[tuple[asyncio.Future[Any], int]] = deque()
         self._unanswered_bytes = 0
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import I64, U32, U64
+from aangel.base.arrays import I64, U32, Ids
 from aangel.base.errors import InputError
 from aangel.base.kernel import kernel
 
@@ -83,10 +83,11 @@ def dense_pieces(spec: DenseSpec, start: int, stop: int, server: int, servers: i
 
 
 @kernel
-def _find_owners(keys: U64, server_of: U32, owners: U32) -> None:
+def _find_owners(keys: Ids, server_of: U32, owners: U32) -> None:
     # The finaliser of splitmix64: unrelated to the hash that places keys within a server.
     for at in range(len(keys)):
-        mixed = (keys[at] ^ (keys[at] >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+        key = np.uint64(keys[at])
+        mixed = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         owners[at] = server_of[mixed >> np.uint64(64 - HASH_PARTITION_BITS)]
 
@@ -102,10 +103,10 @@ def _counting_sort(owners: U32, ends: I64, order: U32) -> None:
         ends[owners[at]] += 1
 
 
-def places_by_server(keys: U64, servers: int) -> list[U32]:
+def places_by_server(keys: Ids, servers: int) -> list[U32]:
     """For each server, the ascending places in `keys` of those that it holds."""
-    owners, order = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
-    ends = np.zeros(servers + 1, np.int64)
+    owners = np.empty(len(keys), np.uint32)
     _find_owners(keys, np.arange(1 << HASH_PARTITION_BITS, dtype=np.uint32) % servers, owners)
+    order, ends = np.empty(len(owners), np.uint32), np.zeros(servers + 1, np.int64)
     _counting_sort(owners, ends, order)
     return np.split(order, ends[: servers - 1])

@@ -98,8 +98,8 @@ class TableService:
         for lane in self._finished:
             table.controller.finish(lane)
 
-    def on_register(self, _: Connection, lane: int, keyspace: str, index: int, keys: Any) -> None:
-        self._keyspace(keyspace).register(lane, index, keys)
+    def on_register(self, _: Connection, lane: int, keyspace: str, *details: Any) -> None:
+        self._keyspace(keyspace).register(lane, *details)
 
     def on_pull(self, _: Connection, lane: int, name: str, wanted: Any) -> "asyncio.Future[Any]":
         table = self._table(name)

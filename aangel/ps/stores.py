@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.base import scatter
-from aangel.base.arrays import U64, Array, grown
+from aangel.base.arrays import Array, grown
 from aangel.base.errors import JobError
 from aangel.net.connection import Chunks
 from aangel.ps.gate import Gate, Work
@@ -21,7 +21,8 @@ from aangel.ps.partition import DenseSpec, Piece, SparseSpec, dense_pieces
 class Part(NamedTuple):
     """What a server-side function sees of a sparse table. It may write to `values`."""
 
-    keys: U64
+    keys: Array
+    """uint32 while they all fit, and then uint64."""
     values: Array
 
 
@@ -33,10 +34,10 @@ class SparseStore:
 
     def reader(self, lane: int, wanted: Any) -> Work:
         selected, chunk_rows = wanted
-        selection = self._keyspace.select(lane, selected)
+        selection = self._keyspace.select(lane, selected, create=False)
 
         def read() -> Chunks:
-            rows = scatter.gather(self._values, selection.slots(create=False))
+            rows = scatter.gather(self._values, selection.slots())
             return Chunks([rows[at : at + chunk_rows] for at in range(0, len(rows), chunk_rows)])
 
         if min(selection.size, chunk_rows) < 1:
@@ -44,11 +45,11 @@ class SparseStore:
         return Work(read, selection.size * self.spec.width, writes=False)
 
     def writer(self, lane: int, wanted: Any, change: Any) -> Work:
-        selection = self._keyspace.select(lane, wanted)
+        selection = self._keyspace.select(lane, wanted, create=True)
         checked(change, self._values.dtype, (selection.size, self.spec.width))
 
         def write() -> None:
-            slots = selection.slots(create=True)
+            slots = selection.slots()
             scatter.add(self.part().values, slots, change)
 
         return Work(write, change.size, writes=True)

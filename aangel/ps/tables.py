@@ -13,7 +13,7 @@ from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.names import import_name
 from aangel.ps.client import Client
-from aangel.ps.index import Share, Subset, as_keys, split_keys
+from aangel.ps.index import Index, Share, as_keys, split_keys
 from aangel.ps.partition import DenseSpec, SparseSpec, dense_holders, dense_pieces
 from aangel.ps.pull import Pull
 
@@ -45,22 +45,22 @@ class _Table:
 
 
 class SparseTable(_Table):
-    """Maps 64-bit keys to rows of `width` values. `keys` is a `Subset`, or the keys themselves."""
+    """Maps 64-bit keys to rows of `width` values. `keys` is an `Index`, or the keys themselves."""
 
     def __init__(self, client: Client, spec: SparseSpec) -> None:
         super().__init__(client, spec, len(client.servers))
         self.spec = spec
 
-    def stream(self, keys: Subset | ArrayLike) -> Pull:
+    def stream(self, keys: Index | ArrayLike) -> Pull:
         """Start a pull, whose rows can be used as they arrive."""
         keys = self._checked(keys)
         return Pull(self._client, self.spec, self._shares(keys), len(keys))
 
-    async def pull(self, keys: Subset | ArrayLike) -> Array:
+    async def pull(self, keys: Index | ArrayLike) -> Array:
         return await self.stream(keys).complete()
 
     async def push(
-        self, keys: Subset | ArrayLike, change: ArrayLike, *, clock: bool = False, copy: bool = True
+        self, keys: Index | ArrayLike, change: ArrayLike, *, clock: bool = False, copy: bool = True
     ) -> None:
         """Queue a change, and with `clock` end the clock. `copy=False` gives the array away."""
         keys, alone = self._checked(keys), self._holders == 1
@@ -80,17 +80,17 @@ class SparseTable(_Table):
         names = [self.name, *(each.name for each in arguments if isinstance(each, _Table))]
         return await run_on_servers(self._client, function, names, arguments[len(names) - 1 :])
 
-    def _checked(self, keys: Subset | ArrayLike) -> Subset | Array:
-        if not isinstance(keys, Subset):
+    def _checked(self, keys: Index | ArrayLike) -> Index | Array:
+        if not isinstance(keys, Index):
             return as_keys(keys)
-        if keys.index.keyspace != self.spec.keyspace or keys.index.client is not self._client:
+        if keys.keyspace != self.spec.keyspace or keys.client is not self._client:
             raise InputError(
                 f"{self.name} needs this lane's index of keyspace {self.spec.keyspace}"
             )
         return keys
 
-    def _shares(self, keys: Subset | Array) -> list[Share]:
-        return keys.shares() if isinstance(keys, Subset) else split_keys(keys, self._holders)
+    def _shares(self, keys: Index | Array) -> list[Share]:
+        return keys.shares() if isinstance(keys, Index) else split_keys(keys, self._holders)
 
 
 class DenseTable(_Table):

@@ -63,7 +63,7 @@ class Descent:
     _intercepts: DenseTable
 
     def __init__(
-        self, worker: Worker, settings: Settings, targets: Targets, traits: Array, clocks: int
+        self, worker: Worker, settings: Settings, targets: Targets, traits: SparseTable, clocks: int
     ) -> None:
         self._worker, self._settings, self._traits = worker, settings, traits
         self._rows, self._outputs = targets.rows, targets.outputs
@@ -84,12 +84,13 @@ class Descent:
         state[:, 0] += self._first_intercepts
         return state
 
-    async def step(self, batch: Batch) -> float:
-        """Returns the batch's weighted loss, each row's from before it was learned."""
+    async def step(self, batch: Batch) -> tuple[float, Array]:
+        """Returns the batch's weighted loss, each row's from before it was learned, and traits."""
         compute = self._worker.compute
         work = (len(batch.block.columns) + 10 * batch.block.height) * self._outputs
+        traits = await self._traits.pull(batch.keys) if batch.traits is None else batch.traits
         pull = self.state.stream(batch.keys)
-        visit = self._begin(batch, await self.intercepts())
+        visit = self._begin(batch, traits, await self.intercepts())
         async for ready in pull:
             if ready < len(batch.keys):
                 await compute(self._learn, visit, pull.values, ready, work=work)
@@ -98,9 +99,9 @@ class Descent:
         await self._intercepts.push(intercept_change, clock=True, copy=False)
         self._clock += 1
         self._rows_seen += batch.block.height
-        return float(visit.losses[0])
+        return float(visit.losses[0]), traits
 
-    def _begin(self, batch: Batch, intercepts: Array) -> "_Visit":
+    def _begin(self, batch: Batch, traits: Array, intercepts: Array) -> "_Visit":
         keys, outputs, rate = len(batch.keys), self._outputs, self._settings.rate
         if self._settings.optimizer == optimizers.SGD:
             rate /= math.sqrt(
@@ -111,22 +112,19 @@ class Descent:
         local[-outputs:] = 0
         local[-outputs:, TOTAL : SQUARES + 1] = intercepts
         local[-outputs:, STEP] = optimizers.step_size(rate, intercepts[:, 1], 0)
-        moments = self._scratch("moments", 2 * keys, np.float32).reshape(keys, 2)
         first = local[-outputs:, TOTAL : SQUARES + 1].astype(np.float64)
-        return _Visit(batch, rate, local, moments, first, np.zeros(outputs), np.zeros(1))
+        return _Visit(batch, traits, rate, local, first, np.zeros(outputs), np.zeros(1))
 
     def _learn(self, visit: "_Visit", pulled: Array, ready: int) -> None:
         """Learn from the further rows that the first `ready` keys allow."""
         settings, outputs = self._settings, self._outputs
-        block, keys, targets, weights = visit.batch
+        block, keys, targets, weights, _ = visit.batch
         if ready > visit.keys_done:
             new = slice(visit.keys_done, ready)
-            kernels.open_rows(
-                *(pulled[new].reshape(-1, self._state_width), keys.numbers[new], self._traits),
-                *(self._rows, visit.rate, settings.l1, settings.l2, settings.l2_in_users_units),
-                *(visit.local[new.start * outputs :], visit.moments[new]),
-            )
-        stop = int(block.reach.searchsorted(np.uint32(ready), side="right"))
+            state, local = pulled[new].reshape(-1, self._state_width), visit.local[new.start * outputs :]
+            penalties = (settings.l1, settings.l2, settings.l2_in_users_units)
+            kernels.open_rows(state, visit.traits[new], visit.rate, *penalties, local)
+        stop = block.height if ready == len(keys) else block.rows_within(ready, visit.rows_done)
         fading_clocks = _FADING_PART * self._clocks
         fade = (self._clocks - self._clock) / fading_clocks
         kernels.train_rows(
@@ -140,11 +138,12 @@ class Descent:
     def _finish(self, visit: "_Visit", pulled: Array) -> Array:
         """Turn `pulled` into the change to push, and return the intercepts' change."""
         self._learn(visit, pulled, len(pulled))
-        lanes, drifts = self._worker.lanes, np.empty(self._outputs)
-        state = pulled.reshape(-1, self._state_width)
-        kernels.close_rows(state, visit.local, visit.moments, visit.curvatures, lanes, drifts)
-        change: Array = (visit.local[-self._outputs :, : SQUARES + 1] - visit.intercepts) / lanes
-        change[:, 0] += drifts
+        lanes, outputs, state = self._worker.lanes, self._outputs, pulled.reshape(-1, self._state_width)
+        drifts = self._scratch("drifts", len(state), np.float32)
+        curvatures = visit.curvatures.astype(np.float32)
+        kernels.close_rows(state, visit.traits, self._rows, lanes, curvatures, visit.local, drifts)
+        change: Array = (visit.local[-outputs:, : SQUARES + 1] - visit.intercepts) / lanes
+        change[:, 0] += drifts.reshape(-1, outputs).sum(axis=0)
         return change
 
 
@@ -153,9 +152,9 @@ class _Visit:
     """One clock's work on one batch."""
 
     batch: Batch
+    traits: Array
     rate: float
     local: Array
-    moments: Array
     intercepts: Array
     curvatures: Array
     losses: Array

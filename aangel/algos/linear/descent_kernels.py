@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.linear.losses import CURVATURE, GRADIENT, MARGIN, REACH, differentiate
+from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE, MASS, MEAN
 from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix
-from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 from aangel.program import merge_divisor
 from aangel.program.optimizers import descend, rescale_shrinkage, shrink, step_size
@@ -23,46 +23,63 @@ STATE_TOTAL, STATE_SQUARES, STATE_THRESHOLD = range(3)
 """Columns of the state. Without L1 there is no threshold."""
 TOTAL, SQUARES, STEP, L2, THRESHOLD, L1 = range(6)
 """Columns of `local`. Without L1 there are only four."""
-COUNT, MASS, MEAN, INVERSE_SCALE = range(4)
-"""Columns of `traits`, a row for each key of the index. Binary data has only the first."""
 MAX_PENALTY = 1e30
+
+
+@helper
+def _is_plain(local: F32Matrix, outputs: int) -> bool:
+    """The commonest shape: one output and no L1. Passing it as constants gives it its own loops."""
+    return outputs == 1 and local.shape[1] == 4
+
+
+@helper
+def _share_per_use(traits: F32Matrix, key: int) -> Any:
+    return np.float32(1) / traits[key, COUNT] if traits[key, COUNT] > 0 else np.float32(0)
+
+
+@helper
+def _open(
+    pulled: F32Matrix,
+    traits: F32Matrix,
+    settings: tuple[Any, Any, Any, bool],
+    local: F32Matrix,
+    shape: tuple[int, bool, bool],
+) -> None:
+    rate, l1, l2, l2_in_users_units = settings
+    outputs, with_l1, binary = shape
+    for key in range(len(traits)):
+        unit = np.float32(1) if binary else traits[key, INVERSE_SCALE]
+        l2_unit, share = unit if l2_in_users_units else np.float32(1), _share_per_use(traits, key)
+        key_l2 = min(l2 * share * l2_unit * l2_unit, np.float32(MAX_PENALTY))
+        for output in range(outputs):
+            row = np.uint64(key * outputs + output)
+            squares = max(pulled[row, STATE_SQUARES], np.float32(0))
+            local[row, TOTAL], local[row, SQUARES] = pulled[row, STATE_TOTAL], squares
+            local[row, STEP], local[row, L2] = step_size(rate, squares, key_l2), key_l2
+            if with_l1:
+                local[row, THRESHOLD] = pulled[row, STATE_THRESHOLD]
+                local[row, L1] = min(l1 * share * unit, np.float32(MAX_PENALTY))
 
 
 @kernel
 def open_rows(
     pulled: F32Matrix,
-    numbers: U32,
     traits: F32Matrix,
-    rows: float,
     rate: float,
     l1: float,
     l2: float,
     l2_in_users_units: bool,
     local: F32Matrix,
-    moments: F32Matrix,
 ) -> None:
-    """`l1` and `l2` are the penalties summed over all `rows`. Fills each key's mass and mean."""
-    outputs, per_row = len(pulled) // len(numbers), np.float32(1 / rows)
-    for key in range(len(numbers)):
-        prefetch(traits, numbers[min(key + 32, len(numbers) - 1)])
-        count = traits[numbers[key], COUNT]
-        share = np.float32(1) / count if count > 0 else np.float32(0)
-        key_l1, key_l2 = np.float32(l1) * share, np.float32(l2) * share
-        mass = mean = count * per_row
-        if traits.shape[1] > 1:
-            mass, mean = traits[numbers[key], MASS], traits[numbers[key], MEAN]
-            unit = np.float64(traits[numbers[key], INVERSE_SCALE])
-            key_l1 = np.float32(min(l1 * share * unit, MAX_PENALTY))
-            if l2_in_users_units:
-                key_l2 = np.float32(min(l2 * share * unit * unit, MAX_PENALTY))
-        # What counts for the merge is how often other lanes meet the key, so leave one use out.
-        moments[key, 0], moments[key, 1] = mass * max(np.float32(1) - share, np.float32(0)), mean
-        for row in range(key * outputs, (key + 1) * outputs):
-            squares = max(pulled[row, STATE_SQUARES], np.float32(0))
-            local[row, TOTAL], local[row, SQUARES] = pulled[row, STATE_TOTAL], squares
-            local[row, STEP], local[row, L2] = step_size(np.float32(rate), squares, key_l2), key_l2
-            if local.shape[1] > THRESHOLD:
-                local[row, THRESHOLD], local[row, L1] = pulled[row, STATE_THRESHOLD], key_l1
+    """`l1` and `l2` are the penalties summed over all rows."""
+    settings = (np.float32(rate), np.float32(l1), np.float32(l2), l2_in_users_units)
+    outputs, binary = len(pulled) // len(traits), traits.shape[1] == 1
+    if _is_plain(local, outputs) and pulled.shape[1] == 2 and binary:
+        _open(pulled, traits, settings, local, (1, False, True))
+    elif _is_plain(local, outputs) and pulled.shape[1] == 2 and traits.shape[1] == 4:
+        _open(pulled, traits, settings, local, (1, False, False))
+    else:
+        _open(pulled, traits, settings, local, (outputs, local.shape[1] > THRESHOLD, binary))
 
 
 @helper
@@ -90,7 +107,7 @@ def _learn_row(
     columns: U32,
     values: F32,
     target: Any,
-    importance: float,
+    importance: Any,
     settings: tuple[int, float, int, Any],
     local: F32Matrix,
     terms: F64Matrix,
@@ -160,36 +177,34 @@ def train_rows(
         )
         example = (row_columns, row_values, targets[row], importance)
         # Constants let the compiler make the commonest case a loop of its own.
-        if outputs == 1 and not with_l1 and local.shape[1] == 4:
+        if _is_plain(local, outputs):
             value = _learn_row(*example, settings, local, terms, curvatures, (1, False))
         else:
             value = _learn_row(*example, settings, local, terms, curvatures, (outputs, with_l1))
         losses[0] += weight * value
 
 
-@kernel
-def close_rows(
+@helper
+def _close(
     pulled: F32Matrix,
+    traits: F32Matrix,
+    settings: tuple[Any, Any, F32],
     local: F32Matrix,
-    moments: F32Matrix,
-    curvatures: F64,
-    lanes: int,
-    drifts: F64,
+    drifts: F32,
+    shape: tuple[int, bool, bool],
 ) -> None:
-    """Overwrite `pulled` with the change to push.
-
-    All features push the mean margin the same way, so there sums would overshoot. `drifts` gets
-    what each intercept must add so that the mean margin moves by the lanes' average.
-    """
-    outputs, with_l1, one = len(curvatures), local.shape[1] > THRESHOLD, np.float32(1)
-    for output in range(outputs):
-        curvature, drift = np.float32(curvatures[output]), 0.0
-        for key in range(len(moments)):
-            row = key * outputs + output
-            mass, mean = moments[key, 0], moments[key, 1]
+    per_row, lanes, curvatures = settings
+    outputs, with_l1, binary = shape
+    zero, one = np.float32(0), np.float32(1)
+    for key in range(len(traits)):
+        mean = traits[key, COUNT] * per_row if binary else traits[key, MEAN]
+        # What counts is how often the other lanes meet the key, so leave one use out.
+        mass = (mean if binary else traits[key, MASS]) * max(one - _share_per_use(traits, key), zero)
+        for output in range(outputs):
+            row = np.uint64(key * outputs + output)
             # The penalty also pulls the weight towards a local optimum.
-            stiffness = curvature + local[row, L2]
-            share = one / merge_divisor(np.float32(lanes), mass, local[row, STEP], stiffness)
+            stiffness = curvatures[output] + local[row, L2]
+            share = one / merge_divisor(lanes, mass, local[row, STEP], stiffness)
             before = pulled[row, STATE_TOTAL]
             pulled[row, STATE_TOTAL] = share * (local[row, TOTAL] - before)
             pulled[row, STATE_SQUARES] = share * (local[row, SQUARES] - pulled[row, STATE_SQUARES])
@@ -197,7 +212,29 @@ def close_rows(
                 threshold = pulled[row, STATE_THRESHOLD]
                 pulled[row, STATE_THRESHOLD] = share * (local[row, THRESHOLD] - threshold)
                 before = shrink(before, threshold)
-            drift += (
-                mean * (_weight(local, row, with_l1) - before) * (np.float32(1 / lanes) - share)
-            )
-        drifts[output] = drift
+            drifts[row] = mean * (_weight(local, row, with_l1) - before) * (one / lanes - share)
+
+
+@kernel
+def close_rows(
+    pulled: F32Matrix,
+    traits: F32Matrix,
+    rows: float,
+    lanes: int,
+    curvatures: F32,
+    local: F32Matrix,
+    drifts: F32,
+) -> None:
+    """Overwrite `pulled` with the change to push.
+
+    All features push the mean margin the same way, so there sums would overshoot. `drifts` gets
+    each row's term of what its intercept must add for that mean to move by the lanes' average.
+    """
+    settings = (np.float32(1 / rows), np.float32(lanes), curvatures)
+    outputs, binary = len(curvatures), traits.shape[1] == 1
+    if _is_plain(local, outputs) and pulled.shape[1] == 2 and binary:
+        _close(pulled, traits, settings, local, drifts, (1, False, True))
+    elif _is_plain(local, outputs) and pulled.shape[1] == 2 and traits.shape[1] == 4:
+        _close(pulled, traits, settings, local, drifts, (1, False, False))
+    else:
+        _close(pulled, traits, settings, local, drifts, (outputs, local.shape[1] > THRESHOLD, binary))

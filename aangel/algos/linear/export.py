@@ -6,67 +6,55 @@ import numpy as np
 
 from aangel.algos.linear.descent import weights_of
 from aangel.algos.linear.model import LinearModel
-from aangel.algos.linear.scaling import STATISTICS_TABLE, Columns
-from aangel.base import scatter
-from aangel.base.arrays import U32, U64, Array
+from aangel.algos.linear.scaling_kernels import INVERSE_SCALE
+from aangel.base.arrays import Array
 from aangel.base.errors import JobError
+from aangel.base.keymap import narrowest
 from aangel.program import Outcome, Part
 
 
-def export_weights(
-    state: Part, statistics: Part, outputs: int, rows: int, shared_scale: float | None, unit: float
-) -> dict[str, Array]:
-    """Runs on each server: its features that have a weight, and those that were centred."""
+def export_weights(state: Part, traits: Part, outputs: int, label_scale: float) -> list[Array]:
+    """On a server: its features that have a weight, in ascending order, and their weights."""
     keys, weights = state.keys, weights_of(state.values, outputs)
-    centred, centres = np.empty(0, np.intp), np.empty(0)
-    if shared_scale is not None:
-        columns = Columns.of(statistics.values, rows, shared_scale)
-        centred = np.flatnonzero(columns.centred)
-        centres = columns.centres[centred]
-        weights = weights * (unit / columns.scales)[:, None]
-    elif unit != 1:
-        weights = weights * np.float64(unit)
+    if traits.values.shape[1] > INVERSE_SCALE:
+        weights = weights * traits.values[:, INVERSE_SCALE, None].astype(np.float64)
     with np.errstate(over="ignore"):
-        weights = weights.astype(np.float32)
-    centring = {
-        "centred_ids": keys[centred],
-        "centres": centres,
-        "centred_weights": weights[centred],
-    }
-    if not (used := weights.any(axis=1)).all():
+        weights = (weights * np.float64(label_scale) if label_scale != 1 else weights).astype(np.float32)
+    if not (used := (weights != 0).any(axis=1)).all():
         keys, weights = keys[used], weights[used]
-    return {"ids": keys, "weights": weights, **centring}
+    return _sorted(keys, weights)
 
 
 async def collect(outcome: Outcome) -> LinearModel:
     result = outcome.results[0]
-    tables = [result["table"], STATISTICS_TABLE]
-    parts = await outcome.run(export_weights, tables, *result["units"])
+    parts = await outcome.run(export_weights, result["tables"], *result["units"])
     return await outcome.compute(_assemble, result, parts)
 
 
-def _assemble(result: dict[str, Any], parts: list[dict[str, Array]]) -> LinearModel:
-    joined = parts[0]
+def _assemble(result: dict[str, Any], parts: list[list[Array]]) -> LinearModel:
+    ids, weights = parts[0]
     if len(parts) > 1:
-        joined = {name: np.concatenate([part[name] for part in parts]) for name in joined}
-    ids, order = _sorted(joined["ids"])
-    weights = scatter.gather(joined["weights"], order)
-    order = joined["centred_ids"].argsort().astype(np.uint32)
-    centres, centred_ids = joined["centres"][order], joined["centred_ids"][order]
-    intercepts = result["intercepts"] - (centres[:, None] * joined["centred_weights"][order]).sum(0)
+        ids, weights = _sorted(*(np.concatenate(each) for each in zip(*parts, strict=True)))
+    intercepts, fill_ids, fills = result["intercepts"], result["fill_ids"], result["fills"]
+    if len(ids) and len(fills):
+        places = ids.searchsorted(fill_ids).clip(max=len(ids) - 1)
+        centres = np.where(ids[places] == fill_ids, fills, 0)
+        intercepts = intercepts - (centres[:, None] * weights[places]).sum(axis=0)
     if not (np.isfinite(weights).all() and np.isfinite(intercepts).all()):
         raise JobError("training gave weights that are not finite; try a lower learning_rate")
     arrays = {"ids": ids, "weights": weights, "intercepts": intercepts}
-    return LinearModel(result["description"], {**arrays, "fill_ids": centred_ids, "fills": centres})
+    return LinearModel(result["description"], {**arrays, "fill_ids": fill_ids, "fills": fills})
 
 
-def _sorted(keys: U64) -> tuple[Array, U32]:
-    """The keys ascending, as uint32 if they fit, and where each came from."""
-    if len(keys) and keys.max() >> 32:
+def _sorted(keys: Array, weights: Array) -> list[Array]:
+    """The keys ascending, as uint32 if they fit, and their weights."""
+    if narrowest(keys) == np.uint64:
         order = keys.argsort()
-        return keys[order], order.astype(np.uint32)
-    # A key and its place share one word, because sort is several times faster than argsort.
-    halves = np.empty((len(keys), 2), np.uint32)
-    halves[:, 0], halves[:, 1] = np.arange(len(keys), dtype=np.uint32), keys
+        return [keys[order], weights[order]]
+    # Sorting words is several times faster than argsort, so their low halves carry the rest.
+    single, halves = weights.shape[1] == 1, np.empty((len(keys), 2), np.uint32)
+    halves[:, 0] = weights[:, 0].view(np.uint32) if single else np.arange(len(keys))
+    halves[:, 1] = keys
     halves.view(np.uint64).ravel().sort()
-    return halves[:, 1].copy(), halves[:, 0].copy()
+    carried = halves[:, :1].copy()
+    return [halves[:, 1].copy(), carried.view(np.float32) if single else weights[carried[:, 0]]]

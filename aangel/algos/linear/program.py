@@ -5,12 +5,12 @@ from typing import Any
 
 from aangel.algos.linear.descent import STATE_TABLE, Descent, Settings
 from aangel.algos.linear.options import OPTIONS, LinearOptions, LogisticOptions
-from aangel.algos.linear.scaling import Scaling, count_features
+from aangel.algos.linear.scaling import standardise
 from aangel.algos.linear.targets import Batch, Targets, count_labelled
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
 from aangel.base.errors import JobError
-from aangel.program import Index, Part, Worker
+from aangel.program import Part, Worker
 
 BEST_TABLE = "best weights"
 _ROWS_TO_LEARN_FROM = 300_000
@@ -20,13 +20,11 @@ _MERGES_PER_EPOCH = 4
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | None:
-    options, index = OPTIONS[arguments["algorithm"]](**arguments["options"]), worker.index()
-    epochs, targets, batches, held_out = await _load(worker, index, options, arguments)
-    scaling = Scaling(worker, index, targets.rows)
-    statistics = await scaling.measure(batches, held_out)
-    data = targets.summary()
+    options = OPTIONS[arguments["algorithm"]](**arguments["options"])
+    epochs, targets, batches, held_out = await _load(worker, options, arguments)
+    scaling = await standardise(worker, targets.rows, batches, held_out)
+    data = {**targets.summary(), "features": scaling.features}
     if worker.rank == 0:
-        data["features"] = sum(await statistics.run(count_features))
         worker.report("data", **data)
 
     settings = Settings.of(options, targets, scaling.squared_length)
@@ -37,7 +35,10 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     for epoch in range(epochs):
         loss = 0.0
         for done, place in enumerate(worker.random(epoch).permutation(len(batches)), 1):
-            loss += await descent.step(batches[place])
+            batch_loss, traits = await descent.step(batches[place])
+            loss += batch_loss
+            if epoch + 1 < epochs:
+                batches[place] = batches[place]._replace(traits=traits)
             worker.progress("training", epoch * len(batches) + done, epochs * len(batches))
         loss = await worker.reduce(loss) * settings.loss_unit / targets.rows
         if not math.isfinite(loss):
@@ -61,9 +62,11 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     description |= {"data": data, "history": history.records, "best_iteration": history.best}
     return {
         "description": description,
-        "table": BEST_TABLE if options.early_stopping_rounds else STATE_TABLE,
+        "tables": [BEST_TABLE if options.early_stopping_rounds else STATE_TABLE, scaling.traits.name],
         "intercepts": intercepts * targets.scale + targets.centre,
-        "units": [targets.outputs, targets.rows, scaling.shared_scale, targets.scale],
+        "units": [targets.outputs, targets.scale],
+        "fill_ids": scaling.centred_keys,
+        "fills": scaling.centres,
     }
 
 
@@ -72,14 +75,14 @@ def copy_values(source: Part, target: Part) -> None:
 
 
 async def _load(
-    worker: Worker, index: Index, options: LinearOptions, arguments: dict[str, Any]
+    worker: Worker, options: LinearOptions, arguments: dict[str, Any]
 ) -> tuple[int, Targets, list[Batch], list[Batch]]:
     """The number of epochs, the labels' facts, and this lane's training and validation batches."""
     data = await worker.open("train")
     enough = math.inf if options.early_stopping_rounds else -(-_ROWS_TO_LEARN_FROM // data.rows)
     epochs = options.epochs or int(min(enough, _MOST_EPOCHS))
     merges = 1 if worker.lanes == 1 else max(_MERGES_PER_EPOCH, -(-_MERGES_IN_ALL // epochs))
-    blocks = await data.load(index, merges, options.drop_missing_labels)
+    blocks = await data.load(merges, options.drop_missing_labels)
     if isinstance(options, LogisticOptions):
         targets = await Targets.of_classes(
             worker, blocks, arguments["classes"], options.class_weight
@@ -92,7 +95,7 @@ async def _load(
     )
     if "valid" not in worker.inputs:
         return epochs, targets, batches, []
-    blocks = await (await worker.open("valid")).load(index, 1, options.drop_missing_labels)
+    blocks = await (await worker.open("valid")).load(1, options.drop_missing_labels)
     await count_labelled(worker, blocks, "validation")
     held_out = await worker.compute(
         targets.batches, blocks, "valid" in numbered, "the validation data"

@@ -6,145 +6,107 @@
 - Data whose values are all 1 is left alone.
 """
 
-from typing import Any, NamedTuple, Self
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aangel.algos.linear import scaling_kernels as kernels
-from aangel.algos.linear.scaling_kernels import MISSING, NONZERO, SUM, SUM_OF_SQUARES
+from aangel.algos.linear.scaling_kernels import NONZERO
 from aangel.algos.linear.targets import Batch
-from aangel.base import scatter
-from aangel.base.arrays import F64, U64, Array, F32Matrix
-from aangel.program import Index, Part, SparseTable, Worker
-
-STATISTICS_TABLE = "statistics"
-_LARGEST_RATIO = 4.0
-_SMALLEST_SCALE = 1e-30
+from aangel.base.arrays import F64, Array
+from aangel.base.keymap import ABSENT, KeyMap
+from aangel.program import Part, SparseTable, Worker
 
 
-class Columns(NamedTuple):
-    """How each of some features is standardised."""
-
-    centred: Array
-    centres: F64
-    scales: F64
-    """Infinite for a feature that is constant or was never seen, which thus drops out."""
-
-    @classmethod
-    def of(cls, statistics: Array, rows: float, shared_scale: float | None) -> Self:
-        """With no shared scale, every feature keeps its own."""
-        present = rows - statistics[:, MISSING]
-        centred = statistics[:, NONZERO] > np.maximum(present / 2, 0)
-        counted = np.where(centred, present, np.maximum(statistics[:, NONZERO], 1e-300))
-        centres = np.where(centred, statistics[:, SUM] / counted, 0)
-        squares = statistics[:, SUM_OF_SQUARES] / counted
-        variances = squares - centres**2
-        scales = np.sqrt(np.maximum(variances, _SMALLEST_SCALE**2))
-        if shared_scale:
-            near = np.clip(shared_scale, scales / _LARGEST_RATIO, scales * _LARGEST_RATIO)
-            scales = np.where(centred, scales, near)
-        scales[variances <= 1e-13 * squares] = np.inf
-        return cls(centred, centres, scales)
-
-
-def count_features(statistics: Part) -> int:
-    return int(np.count_nonzero(statistics.values[:, NONZERO]))
-
-
-class Scaling:
-    traits: F32Matrix
-    """For `descent_kernels`: a row for each key of the index."""
+class Scaling(NamedTuple):
+    traits: SparseTable
+    features: int
     squared_length: float
     """The mean of a standardised row's squared length, with its intercept."""
-
-    def __init__(self, worker: Worker, index: Index, rows: float) -> None:
-        self._worker, self._index, self._rows = worker, index, rows
-        self.shared_scale: float | None = None
-
-    async def measure(self, training: list[Batch], others: list[Batch]) -> SparseTable:
-        """Learn from the `training` batches of all lanes, and standardise both lists in place."""
-        worker, index = self._worker, self._index
-        valued = any(len(batch.block.values) for batch in (*training, *others))
-        binary = not await worker.reduce(valued, "max")
-        table = await worker.table(STATISTICS_TABLE, 1 if binary else 4, np.float64)
-        own, keys = await worker.compute(self._add_up, training, table.spec.width), index.whole()
-        await table.push(keys, own, clock=True, copy=False)
-        statistics = await table.pull(keys)
-        if binary:
-            self.traits = await worker.compute(statistics.astype, np.float32)
-            entries = sum(_weighted_entries(batch) for batch in training)
-            self.squared_length = 1 + await worker.reduce(entries) / self._rows
-            return table
-        logs, count, found = await worker.compute(self._survey, own, statistics)
-        logs, count = await worker.reduce([logs, count])
-        self.shared_scale = float(np.exp(logs / count)) if count else 1.0
-        centred = np.unique(np.concatenate(await worker.gather(found)))
-        known = len(index)
-        index.add(centred)
-        if len(index) > known:  # Keys that most rows have, but none of this lane's.
-            statistics = await table.pull(index.whole())
-        squares = await worker.compute(self._apply, own, statistics, centred, training, others)
-        self.squared_length = 1 + len(centred) + await worker.reduce(squares) / self._rows
-        return table
-
-    def _add_up(self, batches: list[Batch], width: int) -> Array:
-        sums = np.zeros((len(self._index), width))
-        for block, keys, _, weights in batches:
-            in_block = np.zeros((len(keys), width))
-            kernels.add_statistics(block.starts, block.columns, block.values, weights, in_block)
-            scatter.add(sums, keys.numbers, in_block)
-        return sums
-
-    def _survey(self, own: Array, statistics: Array) -> tuple[float, float, U64]:
-        """This lane's terms of the sparse features' geometric mean scale, and its centred keys."""
-        centred, _, scales = Columns.of(statistics, self._rows, None)
-        sparse = ~centred & np.isfinite(scales)
-        counts = own[sparse, NONZERO]
-        return (counts * np.log(scales[sparse])).sum(), counts.sum(), self._index.keys[centred]
-
-    def _apply(self, own: Array, statistics: Array, centred_keys: U64, *lists: list[Batch]) -> Any:
-        """Returns this lane's sum of squares of the standardised sparse features."""
-        centred, centres, scales = Columns.of(statistics, self._rows, self.shared_scale)
-        inverse = 1 / scales
-        self.traits = np.empty((len(statistics), 4), np.float32)
-        count, mass, mean, inverse_scale = self.traits.T
-        count[:] = np.where(centred, self._rows, statistics[:, NONZERO])
-        mass[:] = np.where(centred, 1, statistics[:, SUM_OF_SQUARES] * inverse**2 / self._rows)
-        mean[:] = np.where(centred, 0, statistics[:, SUM] * inverse / self._rows)
-        inverse_scale[:] = inverse
-        numbers = self._index.add(centred_keys).numbers
-        ranks = np.full(len(statistics), -1)
-        ranks[numbers] = np.arange(len(numbers))
-        tables = (inverse.astype(np.float32), ranks, centred_keys, centres[numbers])
-        for batches in lists:
-            for place, batch in enumerate(batches):
-                batches[place] = self._standardised(batch, *tables)
-        inverse[centred] = 0
-        return (own[:, SUM_OF_SQUARES] * inverse[: len(own)] ** 2).sum()
-
-    def _standardised(
-        self, batch: Batch, inverse: Array, all_ranks: Array, centred_keys: U64, centres: F64
-    ) -> Batch:
-        block, keys = batch.block, batch.keys
-        ranks = all_ranks.take(keys.numbers)
-        if np.count_nonzero(ranks >= 0) < len(centred_keys):
-            absent = np.delete(centred_keys, ranks[ranks >= 0])
-            keys = self._index.add(np.concatenate([self._index.keys[keys.numbers], absent]))
-            ranks = all_ranks.take(keys.numbers)
-        columns = np.flatnonzero(ranks >= 0)
-        centred = columns[ranks[columns].argsort()].astype(np.uint32)
-        room = len(block.columns) + len(centred) * block.height
-        starts = np.empty_like(block.starts)
-        new = (starts, np.empty(room, np.uint32), np.empty(room, np.float32))
-        old = (block.starts, block.columns, block.values)
-        kernels.standardise(*old, inverse.take(keys.numbers), ranks, centred, centres, *new)
-        for array in new[1:]:
-            array.resize(starts[-1], refcheck=False)
-        reach = np.maximum(block.reach, np.uint32(columns[-1] + 1 if len(columns) else 0))
-        block = block._replace(starts=starts, columns=new[1], values=new[2], reach=reach)
-        return batch._replace(block=block, keys=keys)
+    centred_keys: Array
+    """Ascending."""
+    centres: F64
 
 
-def _weighted_entries(batch: Batch) -> float:
-    lengths = np.diff(batch.block.starts)
-    return float((lengths * batch.weights).sum() if len(batch.weights) else lengths.sum())
+async def standardise(
+    worker: Worker, rows: int, training: list[Batch], held_out: list[Batch]
+) -> Scaling:
+    """Learn from the `training` batches of all lanes, and standardise both lists in place."""
+    valued = any(len(batch.block.values) for batch in (*training, *held_out))
+    binary = not await worker.reduce(valued, "max")
+    statistics = await worker.table("statistics", *((1, "float32") if binary else (4, "float64")))
+    traits = statistics if binary else await worker.table("traits", 4)
+    for batch in training:
+        sums = await worker.compute(_add_up, batch, statistics, work=len(batch.block.columns))
+        await statistics.push(batch.keys, sums, clock=True, copy=False)
+    found = await _derive(statistics, traits, rows) if worker.rank == 0 else None
+    scaling = Scaling(traits, *await worker.broadcast(found or ()))
+    if binary:
+        return scaling
+    centred = KeyMap()
+    centred.add(scaling.centred_keys)
+    for batches in (training, held_out):
+        for place, batch in enumerate(batches):
+            batch, ranks = await worker.compute(_with_centred, worker, batch, centred)
+            own = await traits.pull(batch.keys)
+            batches[place] = await worker.compute(_standardised, batch, own, ranks, scaling.centres)
+    return scaling
+
+
+async def _derive(statistics: SparseTable, traits: SparseTable, rows: int) -> tuple[Any, ...]:
+    features, entries, logs = np.sum(await statistics.run(summarise, rows), axis=0)
+    if traits is statistics:
+        return int(features), 1 + entries / rows, np.empty(0, np.uint64), np.empty(0)
+    shared = math.exp(logs / entries) if entries else 1.0
+    parts = await statistics.run(write_traits, traits, rows, shared)
+    lengths, key_lists, centre_lists = zip(*parts, strict=True)
+    keys = np.concatenate(key_lists).astype(np.uint64)
+    order = keys.argsort()
+    return int(features), 1 + sum(lengths), keys[order], np.concatenate(centre_lists)[order]
+
+
+def summarise(statistics: Part, rows: int) -> list[float]:
+    """On a server: its features, the entries of the sparse ones, and their sum of log scales."""
+    counts, totals = statistics.values[:, NONZERO], np.zeros(2)
+    if statistics.values.shape[1] == 1:
+        totals[0] = counts.sum(dtype=np.float64)
+    else:
+        kernels.log_scales(statistics.values, rows, totals)
+    return [int(np.count_nonzero(counts > 0)), *totals]
+
+
+def write_traits(statistics: Part, traits: Part, rows: int, shared: float) -> list[Any]:
+    """On a server: returns its part of a row's squared length, and its centred keys and centres."""
+    centres = np.empty(len(statistics.keys))
+    length = kernels.derive_traits(statistics.values, rows, shared, traits.values, centres)
+    centred = ~np.isnan(centres)
+    return [length, statistics.keys[centred], centres[centred]]
+
+
+def _add_up(batch: Batch, table: SparseTable) -> Array:
+    block, sums = batch.block, np.zeros((len(batch.keys), table.spec.width), table.spec.dtype)
+    kernels.add_statistics(block.starts, block.columns, block.values, batch.weights, sums)
+    return sums
+
+
+def _with_centred(worker: Worker, batch: Batch, centred: KeyMap) -> tuple[Batch, Array]:
+    """The batch with a column for every centred key, and each column's rank among those."""
+    ranks = centred.find(batch.keys.keys)
+    if len(absent := np.delete(centred.keys, ranks[ranks != ABSENT])):
+        batch = batch._replace(keys=worker.index(np.concatenate([batch.keys.keys, absent])))
+        ranks = centred.find(batch.keys.keys)
+    return batch, ranks
+
+
+def _standardised(batch: Batch, traits: Array, ranks: Array, centres: F64) -> Batch:
+    block, columns = batch.block, np.flatnonzero(ranks != ABSENT)
+    centred = columns[ranks[columns].argsort()].astype(np.uint32)
+    room = len(block.columns) + len(centred) * block.height
+    starts = np.empty_like(block.starts)
+    new = (starts, np.empty(room, np.uint32), np.empty(room, np.float32))
+    kernels.standardise(block.starts, block.columns, block.values, traits, ranks, centred, centres, *new)
+    for array in new[1:]:
+        array.resize(starts[-1], refcheck=False)
+    block = block._replace(starts=starts, columns=new[1], values=new[2])
+    return batch._replace(block=block, traits=traits)

@@ -1,18 +1,24 @@
-"""Statistics of a block's columns, and the block with its values standardised."""
+"""Statistics of features, the traits that follow from them, and standardised blocks."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, I64, U32, F64Matrix
-from aangel.base.kernel import kernel
+from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix, FloatMatrix
+from aangel.base.kernel import helper, kernel
 
 NONZERO, SUM, SUM_OF_SQUARES, MISSING = range(4)
 """Columns of the statistics, all weighted by row. Binary data has only the first."""
+COUNT, MASS, MEAN, INVERSE_SCALE = range(4)
+"""Columns of the traits: the rows that have a feature, its standardised mean square and mean per
+row, and what standardises it. For binary data the statistics serve as traits."""
+_LARGEST_RATIO = 4.0
+_SMALLEST_SCALE = 1e-30
 
 
 @kernel
-def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: F64Matrix) -> None:
+def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: FloatMatrix) -> None:
     if sums.shape[1] == 1 and not len(weights):
         for column in columns:
             sums[column, NONZERO] += 1
@@ -30,20 +36,63 @@ def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: F
                 sums[column, SUM_OF_SQUARES] += weight * value * value
 
 
+@helper
+def _spread(sums: F64, rows: float) -> tuple[Any, float, float]:
+    """Whether a feature is centred, on what, and its own scale: 0 if it is constant or unseen."""
+    present = rows - sums[MISSING]
+    centred = sums[NONZERO] > max(present / 2, 0)
+    counted = present if centred else max(sums[NONZERO], 1e-300)
+    centre = sums[SUM] / counted if centred else 0.0
+    squares = sums[SUM_OF_SQUARES] / counted
+    variance = squares - centre * centre
+    varies = variance > 1e-13 * squares
+    return centred, centre, max(math.sqrt(variance), _SMALLEST_SCALE) if varies else 0.0
+
+
+@kernel
+def log_scales(statistics: F64Matrix, rows: float, totals: F64) -> None:
+    """Add up the sparse features' entries, and the logarithm of each entry's scale."""
+    for key in range(len(statistics)):
+        centred, _, scale = _spread(statistics[key], rows)
+        if scale and not centred:
+            totals[0] += statistics[key, NONZERO]
+            totals[1] += statistics[key, NONZERO] * math.log(scale)
+
+
+@kernel
+def derive_traits(
+    statistics: F64Matrix, rows: float, shared: float, traits: F32Matrix, centres: F64
+) -> float:
+    """A centre is NaN where there is none. Returns the mean squared length of a row."""
+    length = 0.0
+    for key in range(len(statistics)):
+        sums = statistics[key]
+        centred, centre, scale = _spread(sums, rows)
+        if not centred:
+            scale = min(max(shared, scale / _LARGEST_RATIO), scale * _LARGEST_RATIO)
+        inverse = 1 / scale if scale else 0.0
+        mass = (1.0 if scale else 0.0) if centred else sums[SUM_OF_SQUARES] * inverse * inverse / rows
+        traits[key, COUNT], traits[key, MASS] = rows if centred else sums[NONZERO], mass
+        traits[key, MEAN] = 0.0 if centred else sums[SUM] * inverse / rows
+        traits[key, INVERSE_SCALE], centres[key] = inverse, centre if centred else math.nan
+        length += mass
+    return length
+
+
 @kernel
 def standardise(
     starts: I64,
     columns: U32,
     values: F32,
-    inverse_scales: F32,
-    ranks: I64,
+    traits: F32Matrix,
+    ranks: U32,
     centred: U32,
     centres: F64,
     new_starts: I64,
     new_columns: U32,
     new_values: F32,
 ) -> None:
-    """Every row gets the `centred` columns first; `ranks` is a column's place among them, or -1.
+    """Every row gets the `centred` columns first; `ranks` is a column's place among them, if any.
 
     A missing value becomes 0, which for a centred column is its mean.
     """
@@ -52,15 +101,16 @@ def standardise(
         first = written
         for rank in range(len(centred)):
             new_columns[written] = centred[rank]
-            new_values[written] = -centres[rank] * inverse_scales[centred[rank]]
+            new_values[written] = -centres[rank] * traits[centred[rank], INVERSE_SCALE]
             written += 1
         for entry in range(max(0, starts[row]), starts[row + 1]):
             column, value = columns[entry], np.float64(values[entry]) if len(values) else 1.0
             rank = ranks[column]
-            if rank >= 0:
+            if rank < len(centred):
                 offset = 0.0 if math.isnan(value) else value - centres[rank]
-                new_values[first + rank] = offset * inverse_scales[column]
+                new_values[first + rank] = offset * traits[column, INVERSE_SCALE]
             elif not math.isnan(value):
-                new_columns[written], new_values[written] = column, value * inverse_scales[column]
+                new_columns[written] = column
+                new_values[written] = value * traits[column, INVERSE_SCALE]
                 written += 1
         new_starts[row + 1] = written

@@ -80,9 +80,8 @@ class Scorer:
         ):
             self._table = self.by_column(self.span, np.float32)
         else:
-            self._known = KeyMap()
-            self._known.reserve(len(self._ids))
-            self._known.add(self._ids.astype(np.uint64, copy=False))
+            self._known = KeyMap(len(self._ids))
+            self._known.add(self._ids)
 
     def by_column(self, width: int, dtype: DTypeLike) -> Array:
         """The weights of ids 0 to `width`, a row each."""
@@ -97,7 +96,7 @@ class Scorer:
         if self._known is not None:
             own = slice(starts[0], starts[-1])
             starts, ids, values = starts - starts[0], ids[own], values[own]
-            rows = self._known.find(ids.astype(np.uint64, copy=False))
+            rows = self._known.find(ids)
         scores, faults = sparse_scores(starts, rows, values, self._table, self._intercepts)
         if faults:
             own = slice(starts[0], starts[-1])

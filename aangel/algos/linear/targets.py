@@ -10,7 +10,7 @@ from aangel.algos import labels
 from aangel.algos.labels import Classes
 from aangel.base.arrays import F32, F64, Array
 from aangel.base.errors import InputError
-from aangel.program import Block, IndexedBlock, Subset, Worker
+from aangel.program import Block, IndexedBlock, Index, Worker
 
 _SAMPLED_LABELS = 20_000
 _UNIFORM: F32 = np.empty(0, np.float32)
@@ -18,11 +18,13 @@ _UNIFORM: F32 = np.empty(0, np.float32)
 
 class Batch(NamedTuple):
     block: Block
-    keys: Subset
+    keys: Index
     targets: F32
     """Class numbers, or standardised labels."""
     weights: F32
     """Their mean over all lanes is 1. Empty if each is."""
+    traits: Array | None = None
+    """A row for each key, once they have been pulled."""
 
 
 def _joined(blocks: list[IndexedBlock]) -> tuple[F64, F64]:
@@ -65,7 +67,7 @@ class Targets:
         own = await worker.compute(np.unique, found, work=len(found))
         seen = np.unique(np.concatenate(await worker.gather(own[: labels.MAX_CLASSES + 1])))
         classes = Classes(names or [labels.plain(label) for label in seen])
-        numbers = found.astype(np.intp) if names else np.searchsorted(seen, found)
+        numbers = found.astype(np.intp) if names else labels.places(seen, found)
         counts, totals = await worker.reduce(
             [np.bincount(numbers, each, len(classes)) for each in (None, weights)]
         )
