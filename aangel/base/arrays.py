@@ -27,7 +27,7 @@ Floats = Annotated[Array, Layout(("float32", "float64"))]
 FloatMatrix = Annotated[Array, Layout(("float32", "float64"), 2)]
 Numbers = Annotated[Array, Layout(("float32", "float64", "int32", "int64"), 2)]
 
-_LARGEST_SLAB = 1 << 24
+_LARGEST_SLAB_BYTES = 1 << 26
 
 
 def grown(array: Array, rows: int) -> Array:
@@ -54,15 +54,17 @@ class Scratch:
 
 
 class Arena:
-    """Hands out lasting uint32 arrays from large slabs, which get huge pages and so few faults."""
+    """Hands out lasting arrays from large slabs, which get huge pages and so few page faults."""
 
     def __init__(self) -> None:
-        self._free: U32 = np.empty(0, np.uint32)
+        self._free: Bytes = np.empty(0, np.uint8)
         self._taken = 0
 
-    def take(self, size: int) -> U32:
-        if len(self._free) < size:
-            self._free = np.empty(max(size, min(4 * self._taken, _LARGEST_SLAB)), np.uint32)
-        self._taken += size
-        taken, self._free = self._free[:size], self._free[size:]
-        return taken
+    def take(self, size: int, dtype: DTypeLike) -> Array:
+        length = size * np.dtype(dtype).itemsize
+        room = length + -length % 16
+        if len(self._free) < room:
+            self._free = np.empty(max(room, min(4 * self._taken, _LARGEST_SLAB_BYTES)), np.uint8)
+        self._taken += room
+        taken, self._free = self._free[:length], self._free[room:]
+        return taken.view(dtype)

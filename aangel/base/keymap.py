@@ -16,7 +16,6 @@ from aangel.base.kernel import helper, kernel
 
 ABSENT = 2**32 - 1
 MAX_KEYS = 2**31
-_LOAD = 0.55
 _AHEAD = 40
 _ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
@@ -98,7 +97,8 @@ def _rehash(old: U64, table: U64) -> None:
 class KeyMap:
     """Keys come as uint32 or uint64 arrays. Any number of threads may `find` at once."""
 
-    def __init__(self, capacity: int = 16) -> None:
+    def __init__(self, capacity: int = 16, load: float = 0.6) -> None:
+        self._load = load
         self.expected = 0
         """A guess at the final number of keys. A good one saves growing step by step."""
         self._size = np.zeros(1, np.int64)
@@ -147,7 +147,7 @@ class KeyMap:
 
     def _resize(self, capacity: int) -> None:
         keys = np.empty(capacity, self._keys.dtype)
-        table = np.zeros(int(capacity / _LOAD) + 1, np.uint64)
+        table = np.zeros(int(capacity / self._load) + 1, np.uint64)
         if len(self):
             keys[: len(self)] = self.keys
             _rehash(self._table, table)

@@ -43,7 +43,13 @@ def _first_beyond(columns: U32, first: int, limit: int) -> int:
 
 @kernel
 def _reorder(
-    old_starts: I64, old_ids: Ids, old_values: F32, order: I64, starts: I64, ids: NewIds, values: F32
+    old_starts: I64,
+    old_ids: Ids,
+    old_values: F32,
+    order: I64,
+    starts: I64,
+    ids: NewIds,
+    values: F32,
 ) -> int:
     """Copy rows in `order`, without their zeros. Returns 0 if every row's ids ascend."""
     disorder = written = starts[0] = 0
@@ -90,22 +96,24 @@ class BlockBuilder:
 
     def __init__(self, random: np.random.Generator, labelled_only: bool = False) -> None:
         self._random, self._labelled_only = random, labelled_only
-        self._scratch, self._arena, self._known = Scratch(), Arena(), KeyMap()
+        self._scratch, self._arena, self._known = Scratch(), Arena(), KeyMap(load=0.3)
 
     def build(self, rows: Rows) -> tuple[Block, Array]:
-        """The block, and the key of each column. The keys last until the next call."""
+        """The block, and the key of each column."""
         order = self._random.permutation(rows.height)
         if len(rows.weights):
             order = order[rows.weights[order] > 0]
         if self._labelled_only:
             order = order[~np.isnan(rows.labels[order])]
-        starts = np.empty(len(order) + 1, np.int64)
+        starts = self._arena.take(len(order) + 1, np.int64)
         ids = self._scratch("ids", len(rows.ids), narrowest(rows.ids))
         values = self._scratch("values", len(rows.ids), np.float32)
         disorder = _reorder(rows.starts, rows.ids, rows.values, order, starts, ids, values)
         self._known.clear()
-        columns = self._known.add(ids[: starts[-1]], self._arena.take(int(starts[-1])))
-        keys = self._known.keys
+        columns = self._known.add(ids[: starts[-1]], self._arena.take(int(starts[-1]), np.uint32))
+        found = self._known.keys
+        keys = self._arena.take(found.size, found.dtype)
+        keys[:] = found
         if disorder:
             if not len(rows.values):
                 values.fill(1)
@@ -113,4 +121,5 @@ class BlockBuilder:
         values = values[: starts[-1]] if len(rows.values) or disorder else NO_VALUES
         weights = rows.weights[order] if len(rows.weights) else NO_WEIGHTS
         values = NO_VALUES if all_ones(values) else values.copy()
-        return Block(starts, columns[: starts[-1]], values, rows.labels[order], weights), keys
+        labels = rows.labels.take(order, out=self._arena.take(len(order), np.float64), mode="clip")
+        return Block(starts, columns[: starts[-1]], values, labels, weights), keys

@@ -9,7 +9,7 @@ import numpy as np
 
 from aangel.base.arrays import I64
 
-_MOST_BLOCK_ROWS = 1 << 13
+_MOST_BLOCK_ROWS = 1 << 14
 _MOST_BLOCK_ENTRIES = 1 << 22
 _RUNS_PER_BLOCK = 64
 

@@ -38,7 +38,10 @@ class LibsvmReader:
         stretch = (size * part // parts, size * (part + 1) // parts)
         for span in self._text.spans(*stretch, _SURVEY_BYTES):
             text = self._text.read([span], self._scratch)
-            starts, totals = self._scratch("starts", len(text) // 2, np.int64), np.zeros(2, np.int64)
+            starts, totals = (
+                self._scratch("starts", len(text) // 2, np.int64),
+                np.zeros(2, np.int64),
+            )
             kernels.find_rows(text, starts, totals)
             found.append(starts[: totals[kernels.ROWS]] + span[0])
             entries += int(totals[kernels.ENTRIES])

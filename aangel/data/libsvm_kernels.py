@@ -12,7 +12,7 @@ from aangel.base.arrays import F32, F64, I64, U64, Bytes
 from aangel.base.intrinsics import count_ones, load_word, match_mask, trailing_zeros
 from aangel.base.kernel import helper, kernel
 from aangel.data.files import PADDING
-from aangel.data.numerals import byte_at, is_digit, read_real, read_unsigned
+from aangel.data.numerals import byte_at, is_digit, read_real, read_short, read_unsigned
 
 ROWS, ENTRIES, NOT_ALL_ONES = range(3)
 """Places in the `totals` that the kernels fill."""
@@ -72,56 +72,79 @@ def find_rows(text: Bytes, starts: I64, totals: I64) -> None:
     totals[ROWS], totals[ENTRIES] = rows, colons
 
 
+@helper
+def _read_label(text: Bytes, at: int) -> tuple[bool, float, int]:
+    """Whether all is well, the label or NaN, and where the entries start or the fault is."""
+    label, end = read_real(text, at)
+    if byte_at(text, end) == _COLON or _starts_with(text, at, _QID, 4):
+        label, end = math.nan, at
+    elif not _ends_token(byte_at(text, end)) or math.isinf(label):
+        return False, label, at
+    at = _skip_blanks(text, end)
+    if _starts_with(text, at, _QID, 4) and is_digit(byte_at(text, at + 4)):
+        _, end = read_unsigned(text, at + 4)
+        if not _ends_token(byte_at(text, end)):
+            return False, label, at
+        at = _skip_blanks(text, end)
+    return True, label, at
+
+
+@helper
+def _read_entries(
+    text: Bytes, at: int, ids: U64, values: F32, count: int, valued: bool
+) -> tuple[int, int, bool]:
+    """Append entries up to the first thing that is not one, and return where that is.
+
+    Values are written only once `valued` says that one of them was not 1.
+    """
+    window, colons, turns = at, np.uint64(0), 0
+    while True:
+        # With the next few colons known, the CPU can work on several tokens at once.
+        if not turns or not colons:
+            window, colons, turns = at, match_mask(text, at, _COLON), 5
+        colon = window + trailing_zeros(colons)
+        colons, turns = colons & (colons - np.uint64(1)), turns - 1
+        short, key = read_short(text, at, colon - at)
+        if not short:
+            at, turns = _skip_blanks(text, at), 0
+            if not is_digit(byte_at(text, at)):
+                return at, count, valued
+            key, colon = read_unsigned(text, at)
+        if _starts_with(text, colon, _IS_ONE, 3):
+            value, at = 1.0, colon + 3
+        else:
+            if byte_at(text, colon) != _COLON:
+                return at, count, valued
+            value, end = read_real(text, colon + 1)
+            after = byte_at(text, end)
+            if end == colon + 1 or not _ends_token(after) or abs(value) >= _FLOAT32_LIMIT:
+                return at, count, valued
+            if value != 1.0 and not valued:
+                values[:count], valued = 1, True
+            at, turns = end + int(after == _SPACE), 0
+        ids[np.uint64(count)] = key
+        if valued:
+            values[np.uint64(count)] = value
+        count += 1
+
+
 @kernel
 def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: I64) -> int:
     """Returns -1, or the offset of the first token that is wrong."""
-    at = rows = entries = 0
-    not_all_ones = False
-    starts[0] = 0
+    at = rows = entries = starts[0] = 0
+    valued = False
     while at < len(text) - PADDING:
         at = _first_token(text, at)
         if not _ends_row(byte_at(text, at)):
-            label, end = read_real(text, at)
-            if byte_at(text, end) == _COLON or _starts_with(text, at, _QID, 4):
-                label, end = math.nan, at
-            elif not _ends_token(byte_at(text, end)) or math.isinf(label):
+            sound, labels[rows], at = _read_label(text, at)
+            if sound:
+                at, entries, valued = _read_entries(text, at, ids, values, entries, valued)
+            if not sound or not _ends_row(byte_at(text, at)):
                 return at
-            at = _skip_blanks(text, end)
-            if _starts_with(text, at, _QID, 4) and is_digit(byte_at(text, at + 4)):
-                _, end = read_unsigned(text, at + 4)
-                if not _ends_token(byte_at(text, end)):
-                    return at
-                at = end
-            while True:
-                if not is_digit(byte_at(text, at)):
-                    at = _skip_blanks(text, at)
-                    if not is_digit(byte_at(text, at)):
-                        break
-                key, colon = read_unsigned(text, at)
-                if _starts_with(text, colon, _IS_ONE, 3):
-                    value, at = 1.0, colon + 3
-                else:
-                    if byte_at(text, colon) != _COLON:
-                        return at
-                    value, end = read_real(text, colon + 1)
-                    after = byte_at(text, end)
-                    if end == colon + 1 or not _ends_token(after) or abs(value) >= _FLOAT32_LIMIT:
-                        return at
-                    if value != 1.0 and not not_all_ones:
-                        not_all_ones = True
-                        values[:entries] = 1
-                    at = end + int(after == _SPACE)
-                ids[np.uint64(entries)] = key
-                if not_all_ones:
-                    values[np.uint64(entries)] = value
-                entries += 1
-            if not _ends_row(byte_at(text, at)):
-                return at
-            labels[rows] = label
             rows += 1
             starts[rows] = entries
         while byte_at(text, at) != _NEWLINE:
             at += 1
         at += 1
-    totals[ROWS], totals[ENTRIES], totals[NOT_ALL_ONES] = rows, entries, not_all_ones
+    totals[ROWS], totals[ENTRIES], totals[NOT_ALL_ONES] = rows, entries, valued
     return -1

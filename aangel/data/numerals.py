@@ -22,16 +22,36 @@ def is_digit(byte: Any) -> Any:
 
 
 @helper
-def _digit_run(text: Bytes, at: int) -> tuple[Any, int]:
-    """The value and length of up to eight digits, with no branch. The first must be a digit."""
-    digits = load_word(text, at) ^ np.uint64(0x3030303030303030)
-    others = ((digits + np.uint64(0x7676767676767676)) | digits) & np.uint64(0x8080808080808080)
-    length = trailing_zeros(others) >> 3
-    digits <<= np.uint64(64 - 8 * length)
-    # Neighbours combine into two digits, then four, then eight.
+def _digit_values(text: Bytes, at: int) -> Any:
+    return load_word(text, at) ^ np.uint64(0x3030303030303030)
+
+
+@helper
+def _non_digits(digits: Any) -> Any:
+    return ((digits + np.uint64(0x7676767676767676)) | digits) & np.uint64(0x8080808080808080)
+
+
+@helper
+def _combine(digits: Any) -> Any:
+    """Neighbours combine into numbers of two digits, then four, then eight."""
     pairs = (digits * np.uint64(10 * 2**8 + 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
     fours = (pairs * np.uint64(100 * 2**16 + 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
-    return fours * np.uint64(10000 * 2**32 + 1) >> np.uint64(32), length
+    return fours * np.uint64(10000 * 2**32 + 1) >> np.uint64(32)
+
+
+@helper
+def _digit_run(text: Bytes, at: int) -> tuple[Any, int]:
+    """The value and length of up to eight digits, with no branch. The first must be a digit."""
+    digits = _digit_values(text, at)
+    length = trailing_zeros(_non_digits(digits)) >> 3
+    return _combine(digits << np.uint64(64 - 8 * length)), length
+
+
+@helper
+def read_short(text: Bytes, at: int, length: int) -> tuple[Any, Any]:
+    """Whether the `length` bytes at `at` are one to eight digits, and if so their value."""
+    digits = _digit_values(text, at) << np.uint64(-8 * length & 63)
+    return (_non_digits(digits) | np.uint64((length - 1) >> 3)) == 0, _combine(digits)
 
 
 @helper
@@ -98,4 +118,6 @@ def read_real(text: Bytes, start: int) -> tuple[float, int]:
     value = float(sign) * float(mantissa)
     if exponent >= 0:
         return (value * _POWERS[exponent] if exponent <= 308 else value * 1e308 * 10), at
-    return value / _POWERS[min(-exponent, 308)] / _POWERS[min(max(-exponent - 308, 0), 308)], at
+    if exponent < -308:
+        value, exponent = value / 1e308, max(exponent + 308, -308)
+    return value / _POWERS[-exponent], at

@@ -25,7 +25,9 @@ MAX_HEADER_BYTES = 1 << 26
 MAX_ARRAY_BYTES = 1 << 32
 
 _PREFIX = struct.Struct("<IIQ")
-_DTYPES = [np.dtype(code) for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"]]
+_DTYPES = [
+    np.dtype(code) for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"]
+]
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _SHAPES = [struct.Struct(f"<{ndim}Q") for ndim in range(9)]
 _BUFFER_BYTES = 1 << 16

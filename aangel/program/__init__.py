@@ -6,6 +6,7 @@ from aangel.program.dataset import Dataset, IndexedBlock
 from aangel.program.job import Job, JobOptions, Outcome
 from aangel.program.worker import Worker
 from aangel.ps.index import Index
+from aangel.ps.pull import Pull
 from aangel.ps.stores import Part
 from aangel.ps.tables import DenseTable, SparseTable
 from aangel.sync.merge import merge_divisor
@@ -20,6 +21,7 @@ __all__ = [
     "JobOptions",
     "Outcome",
     "Part",
+    "Pull",
     "SparseTable",
     "Worker",
     "merge_divisor",

@@ -46,7 +46,7 @@ class Dataset(ABC):
 
         def prepare(read: Callable[[], Rows]) -> IndexedBlock:
             block, keys = builder.build(read())
-            return IndexedBlock(block, worker.index(keys, keyspace))
+            return IndexedBlock(block, worker.index(keys, keyspace, copy=False))
 
         blocks: list[IndexedBlock] = []
         async for read in self._readers(deal):

@@ -57,9 +57,9 @@ class Worker(Collectives):
         await self._client.call_all("create", True, spec)
         return DenseTable(self._client, spec)
 
-    def index(self, keys: ArrayLike, keyspace: str = "keys") -> Index:
+    def index(self, keys: ArrayLike, keyspace: str = "keys", copy: bool = True) -> Index:
         """Keys that are sent once, and then serve every sparse table of the keyspace."""
-        return Index(self._client, keyspace, as_keys(keys))
+        return Index(self._client, keyspace, as_keys(keys, copy))
 
     async def open(self, name: str) -> Dataset:
         """One of the job's `inputs`. This is a collective."""

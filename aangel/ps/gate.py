@@ -1,4 +1,4 @@
-"""Runs a server's work in order of arrival: reads side by side, each write alone."""
+"""Runs a server's work in order of arrival: side by side, unless one writes what another uses."""
 
 import asyncio
 import functools
@@ -13,15 +13,20 @@ class Work(NamedTuple):
     function: Callable[[], Any]
     size: float
     writes: bool
+    table: str | None = None
+    """The one table that it touches; None if it may touch any, or the keys that they share."""
     result: "asyncio.Future[Any] | None" = None
+
+    def conflicts(self, other: "Work") -> bool:
+        shared = self.table is None or other.table is None or self.table == other.table
+        return shared and (self.writes or other.writes)
 
 
 class Gate:
     def __init__(self, compute: Compute) -> None:
         self._compute = compute
         self._queue: deque[Work] = deque()
-        self._running = 0
-        self._writing = False
+        self._running: list[Work] = []
         self._damage: BaseException | None = None
 
     def enter(self, work: Work) -> None:
@@ -29,20 +34,19 @@ class Gate:
         self._admit()
 
     def _admit(self) -> None:
-        while self._queue and not (self._running and (self._writing or self._queue[0].writes)):
+        while self._queue and not any(map(self._queue[0].conflicts, self._running)):
             work = self._queue.popleft()
             if self._damage:
                 self._settle(work, None, self._damage)
             elif work.size < SMALL_WORK:
                 self._settle(work, *_attempt(work.function))
             else:
-                self._running += 1
-                self._writing = work.writes
+                self._running.append(work)
                 running = self._compute.submit(_attempt, work.function)
                 running.add_done_callback(functools.partial(self._leave, work))
 
     def _leave(self, work: Work, running: "asyncio.Future[tuple[Any, Exception | None]]") -> None:
-        self._running -= 1
+        self._running.remove(work)
         if not running.cancelled():
             self._settle(work, *running.result())
             self._admit()

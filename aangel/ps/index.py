@@ -20,8 +20,8 @@ class Share(NamedTuple):
     """Their keys, or the number under which the server remembers those."""
 
 
-def as_keys(keys: Any) -> Array:
-    """A copy, as uint32 if that will do and otherwise as uint64."""
+def as_keys(keys: Any, copy: bool = True) -> Array:
+    """As uint32 if that will do and otherwise as uint64."""
     array = np.asarray(keys)
     if array.ndim == 1 and array.dtype.kind in "fO" and all(map(_is_key, keys)):
         array = np.array(keys, np.uint64)  # numpy takes a mix of small and huge ints for floats.
@@ -29,7 +29,7 @@ def as_keys(keys: Any) -> Array:
         raise InputError(f"keys must be a vector of integers; got {array.dtype} {array.shape}")
     if array.dtype.kind == "i" and array.size and array.min() < 0:
         raise InputError(f"keys must be from 0 to 2^64 - 1; got {array.min()}")
-    return array.astype(narrowest(array.view(f"u{array.itemsize}")))
+    return array.astype(narrowest(array.view(f"u{array.itemsize}")), "C", copy=copy)
 
 
 def _is_key(key: Any) -> bool:

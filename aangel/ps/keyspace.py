@@ -43,7 +43,7 @@ class Keyspace:
         self._arena = Arena()
 
     def register(self, lane: int, number: int, keys: Any, lists_to_come: int) -> None:
-        slots = self._arena.take(len(_checked_keys(keys)))
+        slots = self._arena.take(len(_checked_keys(keys)), np.uint32)
         self._lists[lane, number] = Selection(len(slots), lambda: slots)
 
         def find_slots() -> None:

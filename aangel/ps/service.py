@@ -33,7 +33,7 @@ class _Table(NamedTuple):
 
     def read(self, lane: int, work: Work) -> "asyncio.Future[Any]":
         result = asyncio.get_running_loop().create_future()
-        work = Work(work.function, work.size, work.writes, result)
+        work = Work(work.function, work.size, work.writes, work.table, result)
         if lane == OBSERVER:
             self.store.gate.enter(work)
         else:
@@ -46,10 +46,12 @@ def _together(updates: list[Work]) -> Work:
         for update in updates:
             update.function()
 
-    return Work(apply, sum(update.size for update in updates), writes=True)
+    table = updates[0].table if all(update.table for update in updates) else None
+    return Work(apply, sum(update.size for update in updates), True, table)
 
 
-_NOTHING = Work(lambda: None, 0, writes=False)
+def _nothing() -> None:
+    pass
 
 
 class TableService:
@@ -112,7 +114,7 @@ class TableService:
         table, lane = self._table(name), self._lane(lane)
         if change is not None:
             table.follow(table.controller.push(lane, table.store.writer(lane, wanted, change)))
-        receipt = table.read(lane, _NOTHING)
+        receipt = table.read(lane, Work(_nothing, 0, False, name))
         if clock:
             table.follow(table.controller.clock(lane))
         return receipt

@@ -42,7 +42,7 @@ class SparseStore:
 
         if min(selection.size, chunk_rows) < 1:
             raise JobError("a pull needs at least one row")
-        return Work(read, selection.size * self.spec.width, writes=False)
+        return Work(read, selection.size * self.spec.width, False, self._scope(selected))
 
     def writer(self, lane: int, wanted: Any, change: Any) -> Work:
         selection = self._keyspace.select(lane, wanted, create=True)
@@ -52,13 +52,16 @@ class SparseStore:
             slots = selection.slots()
             scatter.add(self.part().values, slots, change)
 
-        return Work(write, change.size, writes=True)
+        return Work(write, change.size, True, self._scope(wanted))
 
     def part(self) -> Part:
         """Call this inside the gate, as a write."""
         known = self._keyspace.known
         self._values = grown(self._values, len(known))
         return Part(known.keys, self._values[: len(known)])
+
+    def _scope(self, wanted: Any) -> str | None:
+        return self.spec.name if isinstance(wanted, int) else None
 
 
 class DenseStore:

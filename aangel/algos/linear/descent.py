@@ -84,12 +84,23 @@ class Descent:
         state[:, 0] += self._first_intercepts
         return state
 
-    async def step(self, batch: Batch) -> tuple[float, Array]:
-        """Returns the batch's weighted loss, each row's from before it was learned, and traits."""
-        compute = self._worker.compute
+    async def epoch(self, batches: list[Batch], order: list[int]) -> float:
+        """One clock for each batch. Returns the weighted loss, each row's from before its step."""
+        loss = 0.0
+        for place in order:
+            batch = batches[place]
+            # These arrive while the servers still merge the last clock.
+            if (traits := batch.traits) is None:
+                traits = await self._traits.pull(batch.keys)
+                if self._clock + len(order) < self._clocks:
+                    batches[place] = batch._replace(traits=traits)
+            loss += await self._step(batch, traits)
+            self._worker.progress("training", self._clock, self._clocks)
+        return loss
+
+    async def _step(self, batch: Batch, traits: Array) -> float:
+        compute, pull = self._worker.compute, self.state.stream(batch.keys)
         work = (len(batch.block.columns) + 10 * batch.block.height) * self._outputs
-        traits = await self._traits.pull(batch.keys) if batch.traits is None else batch.traits
-        pull = self.state.stream(batch.keys)
         visit = self._begin(batch, traits, await self.intercepts())
         async for ready in pull:
             if ready < len(batch.keys):
@@ -99,7 +110,7 @@ class Descent:
         await self._intercepts.push(intercept_change, clock=True, copy=False)
         self._clock += 1
         self._rows_seen += batch.block.height
-        return float(visit.losses[0]), traits
+        return float(visit.losses[0])
 
     def _begin(self, batch: Batch, traits: Array, intercepts: Array) -> "_Visit":
         keys, outputs, rate = len(batch.keys), self._outputs, self._settings.rate
@@ -121,7 +132,10 @@ class Descent:
         block, keys, targets, weights, _ = visit.batch
         if ready > visit.keys_done:
             new = slice(visit.keys_done, ready)
-            state, local = pulled[new].reshape(-1, self._state_width), visit.local[new.start * outputs :]
+            state, local = (
+                pulled[new].reshape(-1, self._state_width),
+                visit.local[new.start * outputs :],
+            )
             penalties = (settings.l1, settings.l2, settings.l2_in_users_units)
             kernels.open_rows(state, visit.traits[new], visit.rate, *penalties, local)
         stop = block.height if ready == len(keys) else block.rows_within(ready, visit.rows_done)
@@ -138,7 +152,11 @@ class Descent:
     def _finish(self, visit: "_Visit", pulled: Array) -> Array:
         """Turn `pulled` into the change to push, and return the intercepts' change."""
         self._learn(visit, pulled, len(pulled))
-        lanes, outputs, state = self._worker.lanes, self._outputs, pulled.reshape(-1, self._state_width)
+        lanes, outputs, state = (
+            self._worker.lanes,
+            self._outputs,
+            pulled.reshape(-1, self._state_width),
+        )
         drifts = self._scratch("drifts", len(state), np.float32)
         curvatures = visit.curvatures.astype(np.float32)
         kernels.close_rows(state, visit.traits, self._rows, lanes, curvatures, visit.local, drifts)

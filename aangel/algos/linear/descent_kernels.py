@@ -119,12 +119,14 @@ def _learn_row(
     intercepts, one = len(local) - outputs, np.float32(1)
     for output in range(outputs):
         margin, reach = local[intercepts + output, TOTAL], local[intercepts + output, STEP]
+        other_margin = other_reach = np.float32(0)
         for entry in range(len(columns)):
             row = np.uint64(columns[entry] * outputs + output)
             value = values[entry] if len(values) else one
-            margin += _weight(local, row, with_l1) * value
-            reach += local[row, STEP] * value * value
-        terms[output, MARGIN], terms[output, REACH] = margin, reach
+            # Two sums take turns, so that each addition need not wait for the last.
+            margin, other_margin = other_margin + _weight(local, row, with_l1) * value, margin
+            reach, other_reach = other_reach + local[row, STEP] * value * value, reach
+        terms[output, MARGIN], terms[output, REACH] = margin + other_margin, reach + other_reach
     row_loss = differentiate(loss, terms, target, delta)
     # An implicit step (Kulis and Bartlett, 2010): no rate, weight or outlier makes it overshoot.
     stiffness = 0.0
@@ -199,7 +201,9 @@ def _close(
     for key in range(len(traits)):
         mean = traits[key, COUNT] * per_row if binary else traits[key, MEAN]
         # What counts is how often the other lanes meet the key, so leave one use out.
-        mass = (mean if binary else traits[key, MASS]) * max(one - _share_per_use(traits, key), zero)
+        mass = (mean if binary else traits[key, MASS]) * max(
+            one - _share_per_use(traits, key), zero
+        )
         for output in range(outputs):
             row = np.uint64(key * outputs + output)
             # The penalty also pulls the weight towards a local optimum.
@@ -237,4 +241,6 @@ def close_rows(
     elif _is_plain(local, outputs) and pulled.shape[1] == 2 and traits.shape[1] == 4:
         _close(pulled, traits, settings, local, drifts, (1, False, False))
     else:
-        _close(pulled, traits, settings, local, drifts, (outputs, local.shape[1] > THRESHOLD, binary))
+        _close(
+            pulled, traits, settings, local, drifts, (outputs, local.shape[1] > THRESHOLD, binary)
+        )

@@ -19,7 +19,9 @@ def export_weights(state: Part, traits: Part, outputs: int, label_scale: float) 
     if traits.values.shape[1] > INVERSE_SCALE:
         weights = weights * traits.values[:, INVERSE_SCALE, None].astype(np.float64)
     with np.errstate(over="ignore"):
-        weights = (weights * np.float64(label_scale) if label_scale != 1 else weights).astype(np.float32)
+        weights = (weights * np.float64(label_scale) if label_scale != 1 else weights).astype(
+            np.float32
+        )
     if not (used := (weights != 0).any(axis=1)).all():
         keys, weights = keys[used], weights[used]
     return _sorted(keys, weights)

@@ -15,7 +15,8 @@ from aangel.program import Part, Worker
 BEST_TABLE = "best weights"
 _ROWS_TO_LEARN_FROM = 300_000
 _MOST_EPOCHS = 100
-_MERGES_IN_ALL = 64
+_MERGES_PER_LANE = 16
+_MOST_MERGES = 64
 _MERGES_PER_EPOCH = 4
 
 
@@ -33,13 +34,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     best = await worker.table(BEST_TABLE, descent.state.spec.width)
     history = History(options.metric, options.early_stopping_rounds)
     for epoch in range(epochs):
-        loss = 0.0
-        for done, place in enumerate(worker.random(epoch).permutation(len(batches)), 1):
-            batch_loss, traits = await descent.step(batches[place])
-            loss += batch_loss
-            if epoch + 1 < epochs:
-                batches[place] = batches[place]._replace(traits=traits)
-            worker.progress("training", epoch * len(batches) + done, epochs * len(batches))
+        loss = await descent.epoch(batches, worker.random(epoch).permutation(len(batches)).tolist())
         loss = await worker.reduce(loss) * settings.loss_unit / targets.rows
         if not math.isfinite(loss):
             raise JobError(f"training diverged in epoch {epoch + 1}; try a lower learning_rate")
@@ -62,7 +57,10 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     description |= {"data": data, "history": history.records, "best_iteration": history.best}
     return {
         "description": description,
-        "tables": [BEST_TABLE if options.early_stopping_rounds else STATE_TABLE, scaling.traits.name],
+        "tables": [
+            BEST_TABLE if options.early_stopping_rounds else STATE_TABLE,
+            scaling.traits.name,
+        ],
         "intercepts": intercepts * targets.scale + targets.centre,
         "units": [targets.outputs, targets.scale],
         "fill_ids": scaling.centred_keys,
@@ -81,7 +79,8 @@ async def _load(
     data = await worker.open("train")
     enough = math.inf if options.early_stopping_rounds else -(-_ROWS_TO_LEARN_FROM // data.rows)
     epochs = options.epochs or int(min(enough, _MOST_EPOCHS))
-    merges = 1 if worker.lanes == 1 else max(_MERGES_PER_EPOCH, -(-_MERGES_IN_ALL // epochs))
+    in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
+    merges = 1 if worker.lanes == 1 else max(_MERGES_PER_EPOCH, -(-in_all // epochs))
     blocks = await data.load(merges, options.drop_missing_labels)
     if isinstance(options, LogisticOptions):
         targets = await Targets.of_classes(

@@ -105,7 +105,9 @@ def _standardised(batch: Batch, traits: Array, ranks: Array, centres: F64) -> Ba
     room = len(block.columns) + len(centred) * block.height
     starts = np.empty_like(block.starts)
     new = (starts, np.empty(room, np.uint32), np.empty(room, np.float32))
-    kernels.standardise(block.starts, block.columns, block.values, traits, ranks, centred, centres, *new)
+    kernels.standardise(
+        block.starts, block.columns, block.values, traits, ranks, centred, centres, *new
+    )
     for array in new[1:]:
         array.resize(starts[-1], refcheck=False)
     block = block._replace(starts=starts, columns=new[1], values=new[2])

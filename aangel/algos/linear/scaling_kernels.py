@@ -71,7 +71,9 @@ def derive_traits(
         if not centred:
             scale = min(max(shared, scale / _LARGEST_RATIO), scale * _LARGEST_RATIO)
         inverse = 1 / scale if scale else 0.0
-        mass = (1.0 if scale else 0.0) if centred else sums[SUM_OF_SQUARES] * inverse * inverse / rows
+        mass = (
+            (1.0 if scale else 0.0) if centred else sums[SUM_OF_SQUARES] * inverse * inverse / rows
+        )
         traits[key, COUNT], traits[key, MASS] = rows if centred else sums[NONZERO], mass
         traits[key, MEAN] = 0.0 if centred else sums[SUM] * inverse / rows
         traits[key, INVERSE_SCALE], centres[key] = inverse, centre if centred else math.nan

@@ -99,7 +99,7 @@ class Targets:
         """`numbered` says that the labels are class numbers already."""
         made = []
         for block, keys in blocks:
-            weights = block.weights if len(block.weights) else np.ones(block.height)
+            weights = block.weights if len(block.weights) else np.ones(1)
             if self.classes is None or self.class_weights is None:
                 targets: Array = ((block.labels - self.centre) / self.scale).clip(-1e30, 1e30)
             else:
@@ -108,7 +108,8 @@ class Targets:
                     if numbered
                     else self.classes.numbers(block.labels, what)
                 )
-                weights = weights * self.class_weights[targets]
+                if (self.class_weights != 1).any():
+                    weights = weights * self.class_weights[targets]
             narrow = (weights / self.mean_weight).astype(np.float32)
             uniform = (narrow == 1).all()
             made.append(
