@@ -20,18 +20,19 @@ T = TypeVar("T")
 R = TypeVar("R")
 _BATCH_ENTRIES = 1 << 19
 _NO_LABELS = np.empty(0)
+_LISTS, _MAPPINGS, _PATHS = (list, tuple), (dict, Mapping), (str, os.PathLike)
 
 
 def as_paths(data: Any) -> list[str | os.PathLike[str]] | None:
     """The files, folders and globs that `data` names, if that is what it is."""
-    if isinstance(data, str | os.PathLike):
+    if isinstance(data, _PATHS):
         return [data]
-    listed = isinstance(data, list | tuple) and data and isinstance(data[0], str | os.PathLike)
+    listed = isinstance(data, _LISTS) and data and isinstance(data[0], _PATHS)
     return list(data) if listed else None
 
 
 def is_mappings(data: Any) -> bool:
-    return isinstance(data, list | tuple) and bool(data) and isinstance(data[0], dict | Mapping)
+    return isinstance(data, _LISTS) and bool(data) and isinstance(data[0], _MAPPINGS)
 
 
 def map_files(function: Callable[[Rows], R], paths: list[Any]) -> Iterator[R]:

@@ -1,5 +1,7 @@
 """Rows from numpy arrays and scipy matrices. Column j is id j."""
 
+import math
+import struct
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -41,22 +43,24 @@ def csr_parts(matrix: Any) -> tuple[I64, Array, Array]:
     return starts, ids.view(np.uint32 if ids.itemsize == 4 else np.uint64), matrix.data
 
 
-def rows_from_mappings(records: Sequence[Mapping[Any, Any]]) -> Rows:
-    """From one {id: value} for each row."""
+def parts_of_mappings(records: Sequence[Mapping[Any, Any]]) -> tuple[I64, Array, Array]:
+    """Starts, ids and values, from one {id: value} for each row."""
+    starts, ids, values = [0], list[Any](), list[Any]()
     try:
-        ids = np.array([_as_id(key) for record in records for key in record], np.uint64)
-        values = np.array([value for record in records for value in record.values()], np.float64)
-    except (ValueError, TypeError, OverflowError, AttributeError) as error:
-        raise InputError(f"each row must map feature ids to numbers: {error}") from None
-    starts = np.array([0, *map(len, records)], np.int64).cumsum()
-    return Rows(starts, ids, values, np.empty(0))
-
-
-def _as_id(key: Any) -> int:
-    number = int(key)
-    if number != key and not isinstance(key, str):
-        raise ValueError(f"{key!r} is not a whole number")
-    return number
+        for record in records:
+            ids += record
+            values += record.values()
+            starts.append(len(ids))
+        try:
+            packed = struct.pack(f"{len(ids)}Q{len(ids)}d", *ids, *values)
+        except struct.error:  # As from JSON, where ids are text and a missing value is null.
+            numbers = [math.nan if value is None else value for value in values]
+            ids = [int(key) if isinstance(key, str) else key for key in ids]
+            packed = struct.pack(f"{len(ids)}Q{len(ids)}d", *ids, *numbers)
+    except (struct.error, ValueError, TypeError, AttributeError):
+        raise InputError("each row must map ids from 0 to 2^64 - 1 to numbers") from None
+    floats = np.frombuffer(packed, np.float64, len(ids), 8 * len(ids))
+    return np.array(starts), np.frombuffer(packed, np.uint64, len(ids)), floats
 
 
 class MatrixSource:

@@ -10,19 +10,21 @@ from aangel.algos.linear import descent_kernels as kernels
 from aangel.algos.linear.descent_kernels import SQUARES, STEP, TOTAL
 from aangel.algos.linear.losses import LOG, LOSSES
 from aangel.algos.linear.options import LinearOptions, RegressionOptions
+from aangel.algos.linear.scaling import Scaling
 from aangel.algos.linear.targets import Batch, Targets
 from aangel.base.arrays import Array, Scratch
 from aangel.program import DenseTable, SparseTable, Worker, optimizers
 
 STATE_TABLE = "weights"
 
-_RATE_TIMES_LENGTH = 1.2
-_PRIOR_VARIANCE = 30.0
+_RATE_TIMES_LENGTH = {"log": 1.2, "hinge": 0.8, "squared_hinge": 0.5, "squared": 1.2, "huber": 1.2}
+_PRIOR_VARIANCE = {"log": 30, "hinge": 12, "squared_hinge": 6, "squared": 30, "huber": 30}
 """Of a typical row's margin, under the default L2 penalty."""
 _FADING_PART = 0.3
 """Steps fade to zero over this last part of training, which averages their noise away."""
 _SGD_HALVING_ROWS = 3000
 _HUBER_DELTA = 0.5
+_AVERAGING_BOOST = 0.35
 
 
 class Settings(NamedTuple):
@@ -39,18 +41,21 @@ class Settings(NamedTuple):
     """The user's loss, for each unit of the loss on standardised labels."""
 
     @classmethod
-    def of(cls, options: LinearOptions, targets: Targets, squared_length: float) -> Self:
+    def of(cls, options: LinearOptions, targets: Targets, scaling: Scaling, lanes: int) -> Self:
         delta = math.inf
         if isinstance(options, RegressionOptions) and options.loss == "huber":
             delta = options.huber_delta / targets.scale if options.huber_delta else _HUBER_DELTA
         summed = targets.rows / min(delta, 1)
         l2_given = options.l2 is not None or options.l1 > 0
-        l2 = (options.l2 or 0) * summed if l2_given else squared_length / _PRIOR_VARIANCE
+        l2 = (options.l2 or 0) * summed if l2_given else scaling.squared_length / _PRIOR_VARIANCE[options.loss]
+        rate = options.learning_rate or _RATE_TIMES_LENGTH[options.loss] / math.sqrt(scaling.squared_length)
+        # Lanes average their changes to dense features, which leaves room for longer steps.
+        dense_share = min(1, len(scaling.centres) / scaling.squared_length)
         return cls(
             LOSSES.index(options.loss),
             delta,
             optimizers.OPTIMIZERS.index(options.optimizer),
-            options.learning_rate or _RATE_TIMES_LENGTH / math.sqrt(squared_length),
+            rate * (1 + (lanes - 1) * dense_share**2) ** _AVERAGING_BOOST,
             min(options.l1 * summed / targets.scale, kernels.MAX_PENALTY),
             min(l2, kernels.MAX_PENALTY),
             l2_given,

@@ -12,7 +12,7 @@ from aangel.algos.linear.scoring import Scorer, probabilities
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.batches import as_paths, is_mappings, map_csr, map_files
-from aangel.data.matrix import as_matrix, is_sparse, rows_from_mappings
+from aangel.data.matrix import as_matrix, is_sparse, parts_of_mappings
 from aangel.data.rows import Rows
 
 _MOST_DENSE_COEFFICIENTS = 1 << 28
@@ -133,8 +133,8 @@ class LinearModel(Model):
         return self.classes_[metrics.predicted_classes(scores)] if self._classes else scores[:, 0]
 
     def _all_scores(self, features: Any) -> Array:
-        parts = [scores for scores, _ in self._score(features)]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        parts = list(self._score(features))
+        return parts[0][0] if len(parts) == 1 else np.concatenate([scores for scores, _ in parts])
 
     def _score_rows(self, rows: Rows) -> tuple[Array, Array | None]:
         return self._scorer.sparse(rows.starts, rows.ids, rows.values), rows.labels.copy()
@@ -143,7 +143,7 @@ class LinearModel(Model):
         """Scores batch by batch, with the labels that came with the rows."""
         scorer = self._scorer  # Built here, not by several threads at once.
         if is_mappings(features):
-            return [self._score_rows(rows_from_mappings(features))]
+            return [(scorer.sparse(*parts_of_mappings(features)), None)]
         if paths := as_paths(features):
             return map_files(self._score_rows, paths)
         matrix = as_matrix(features)

@@ -14,7 +14,8 @@ from aangel.program import Part, Worker
 
 BEST_TABLE = "best weights"
 _ROWS_TO_LEARN_FROM = 300_000
-_MOST_EPOCHS = 100
+_CHEAP_ENTRIES = 2_500_000
+_FEW_EPOCHS, _MOST_EPOCHS = 5, 100
 _MERGES_PER_LANE = 16
 _MOST_MERGES = 64
 _MERGES_PER_EPOCH = 4
@@ -28,7 +29,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     if worker.rank == 0:
         worker.report("data", **data)
 
-    settings = Settings.of(options, targets, scaling.squared_length)
+    settings = Settings.of(options, targets, scaling, worker.lanes)
     descent = Descent(worker, settings, targets, scaling.traits, clocks=epochs * len(batches))
     await descent.open_tables()
     best = await worker.table(BEST_TABLE, descent.state.spec.width)
@@ -72,16 +73,26 @@ def copy_values(source: Part, target: Part) -> None:
     target.values[:] = source.values
 
 
+def _epochs(options: LinearOptions, rows: int, entries: float) -> int:
+    """By default a few passes over few rows and one over many, and more where they cost little."""
+    if options.epochs or options.early_stopping_rounds:
+        return options.epochs or _MOST_EPOCHS
+    cheap = int(min(_CHEAP_ENTRIES / max(entries, 1), _MOST_EPOCHS))
+    return min(-(-_ROWS_TO_LEARN_FROM // rows), max(_FEW_EPOCHS, cheap))
+
+
 async def _load(
     worker: Worker, options: LinearOptions, arguments: dict[str, Any]
 ) -> tuple[int, Targets, list[Batch], list[Batch]]:
     """The number of epochs, the labels' facts, and this lane's training and validation batches."""
     data = await worker.open("train")
-    enough = math.inf if options.early_stopping_rounds else -(-_ROWS_TO_LEARN_FROM // data.rows)
-    epochs = options.epochs or int(min(enough, _MOST_EPOCHS))
-    in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
-    merges = 1 if worker.lanes == 1 else max(_MERGES_PER_EPOCH, -(-in_all // epochs))
+    merges = 1
+    if worker.lanes > 1:
+        in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
+        merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf)))
     blocks = await data.load(merges, options.drop_missing_labels)
+    entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks))
+    epochs = _epochs(options, data.rows, entries)
     if isinstance(options, LogisticOptions):
         targets = await Targets.of_classes(
             worker, blocks, arguments["classes"], options.class_weight

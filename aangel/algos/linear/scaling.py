@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.algos.linear import scaling_kernels as kernels
-from aangel.algos.linear.scaling_kernels import NONZERO
+from aangel.algos.linear.scaling_kernels import COUNT, NONZERO
 from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import F64, Array
-from aangel.base.keymap import ABSENT, KeyMap
+from aangel.base.keymap import ABSENT
 from aangel.program import Part, SparseTable, Worker
 
 
@@ -44,13 +44,18 @@ async def standardise(
     scaling = Scaling(traits, *await worker.broadcast(found or ()))
     if binary:
         return scaling
-    centred = KeyMap()
-    centred.add(scaling.centred_keys)
     for batches in (training, held_out):
         for place, batch in enumerate(batches):
-            batch, ranks = await worker.compute(_with_centred, worker, batch, centred)
             own = await traits.pull(batch.keys)
-            batches[place] = await worker.compute(_standardised, batch, own, ranks, scaling.centres)
+            centred = np.flatnonzero(own[:, COUNT] == np.float32(rows))
+            if len(centred) < len(scaling.centres):  # Most rows have it, but none of this block.
+                keys = batch.keys.keys
+                absent = np.setdiff1d(scaling.centred_keys, keys[centred])
+                batch = batch._replace(keys=worker.index(np.concatenate([keys, absent])))
+                centred = np.concatenate([centred, len(keys) + np.arange(len(absent))])
+                own = await traits.pull(batch.keys)
+            centred = centred[batch.keys.keys[centred].argsort()].astype(np.uint32)
+            batches[place] = await worker.compute(_standardised, batch, own, centred, scaling.centres)
     return scaling
 
 
@@ -90,18 +95,9 @@ def _add_up(batch: Batch, table: SparseTable) -> Array:
     return sums
 
 
-def _with_centred(worker: Worker, batch: Batch, centred: KeyMap) -> tuple[Batch, Array]:
-    """The batch with a column for every centred key, and each column's rank among those."""
-    ranks = centred.find(batch.keys.keys)
-    if len(absent := np.delete(centred.keys, ranks[ranks != ABSENT])):
-        batch = batch._replace(keys=worker.index(np.concatenate([batch.keys.keys, absent])))
-        ranks = centred.find(batch.keys.keys)
-    return batch, ranks
-
-
-def _standardised(batch: Batch, traits: Array, ranks: Array, centres: F64) -> Batch:
-    block, columns = batch.block, np.flatnonzero(ranks != ABSENT)
-    centred = columns[ranks[columns].argsort()].astype(np.uint32)
+def _standardised(batch: Batch, traits: Array, centred: Array, centres: F64) -> Batch:
+    block, ranks = batch.block, np.full(len(traits), ABSENT, np.uint32)
+    ranks[centred] = np.arange(len(centred))
     room = len(block.columns) + len(centred) * block.height
     starts = np.empty_like(block.starts)
     new = (starts, np.empty(room, np.uint32), np.empty(room, np.float32))

@@ -10,9 +10,10 @@ from aangel.base.kernel import helper, kernel
 
 NONZERO, SUM, SUM_OF_SQUARES, MISSING = range(4)
 """Columns of the statistics, all weighted by row. Binary data has only the first."""
-COUNT, MASS, MEAN, INVERSE_SCALE = range(4)
-"""Columns of the traits: the rows that have a feature, its standardised mean square and mean per
-row, and what standardises it. For binary data the statistics serve as traits."""
+COUNT, INVERSE_SCALE, MASS, MEAN = range(4)
+"""Columns of the traits: the rows that have a feature, what standardises it, and its standardised
+mean square and mean per row. For binary data the statistics serve as traits. A centred feature
+is in every row once it is standardised, and no other is."""
 _LARGEST_RATIO = 4.0
 _SMALLEST_SCALE = 1e-30
 

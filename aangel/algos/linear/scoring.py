@@ -7,48 +7,65 @@ from numpy.typing import DTypeLike
 
 from aangel.base.arrays import F64, I64, Array, F32Matrix, F64Matrix, Floats, Ids
 from aangel.base.intrinsics import prefetch
-from aangel.base.kernel import kernel
+from aangel.base.kernel import helper, kernel
 from aangel.base.keymap import KeyMap
 from aangel.data.matrix import narrowed
 
 _DIRECT_SLOTS_PER_ID = 16
 _DIRECT_SLOTS = 1 << 16
+_CACHED_WEIGHTS = 1 << 17
+_ZERO = np.float32(0)
+
+
+@helper
+def _dot(ids: Ids, values: Floats, span: tuple[int, int], weights: F32Matrix, output: int) -> float:
+    """An id past the end of `weights` counts for nothing."""
+    total, other, far = 0.0, 0.0, weights.size > _CACHED_WEIGHTS
+    for entry in range(max(0, span[0]), span[1]):
+        if far:
+            prefetch(weights, ids[np.uint64(min(entry + 48, len(ids) - 1))])
+        weight = weights[ids[entry], output] if ids[entry] < np.uint64(len(weights)) else _ZERO
+        # Rounded as training data is, so that a file and a matrix score the same.
+        value = np.float32(values[entry]) if len(values) else np.float32(1)
+        total, other = other + np.float64(weight) * np.float64(value), total
+    return total + other
 
 
 @kernel
 def _score_rows(
     starts: I64, ids: Ids, values: Floats, weights: F32Matrix, intercepts: F64, scores: F64Matrix
 ) -> int:
-    """An id past the end of `weights` counts for nothing. Returns how many scores are not finite."""
-    faults, last = 0, len(ids) - 1
+    """Returns how many scores are not finite."""
+    faults = 0
     for row in range(len(scores)):
+        span = (starts[row], starts[row + 1])
         for output in range(len(intercepts)):
-            score = intercepts[output]
-            for entry in range(max(0, starts[row]), starts[row + 1]):
-                prefetch(weights, ids[np.uint64(min(entry + 48, last))])
-                weight = weights[ids[entry], output] if ids[entry] < np.uint64(len(weights)) else 0
-                # Rounded as training data is, so that a file and a matrix score the same.
-                value = np.float32(values[entry]) if len(values) else np.float32(1)
-                score += np.float64(weight) * value
-            scores[row, output] = score
+            if weights.shape[1] == 1 and len(values) and weights.size <= _CACHED_WEIGHTS:
+                score = _dot(ids, values, span, weights, 0)  # The compiler drops its three tests.
+            else:
+                score = _dot(ids, values, span, weights, output)
+            scores[row, output] = intercepts[output] + score
             faults += not math.isfinite(score)
     return faults
 
 
 @kernel
 def _softmax(scores: F64Matrix, probabilities: F64Matrix) -> None:
-    """With one column of scores, the first class's score is 0."""
-    implied = probabilities.shape[1] - scores.shape[1]
+    """One column of scores is the log odds of the second of two classes."""
     for row in range(len(scores)):
-        largest, total = 0.0 if implied else -math.inf, 0.0
+        if scores.shape[1] == 1:
+            odds = math.exp(-abs(scores[row, 0]))
+            likelier, share = int(scores[row, 0] > 0), 1 / (1 + odds)
+            probabilities[row, likelier], probabilities[row, 1 - likelier] = share, odds * share
+            continue
+        largest, total = -math.inf, 0.0
+        for score in scores[row]:
+            largest = max(largest, score)
         for output in range(scores.shape[1]):
-            largest = max(largest, scores[row, output])
-        for place in range(probabilities.shape[1]):
-            score = scores[row, place - implied] if place >= implied else 0.0
-            probabilities[row, place] = 1.0 if score == largest else math.exp(score - largest)
-            total += probabilities[row, place]
-        for place in range(probabilities.shape[1]):
-            probabilities[row, place] /= total
+            probabilities[row, output] = math.exp(scores[row, output] - largest)
+            total += probabilities[row, output]
+        for output in range(scores.shape[1]):
+            probabilities[row, output] /= total
 
 
 def probabilities(scores: Array) -> Array:
