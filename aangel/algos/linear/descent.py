@@ -47,8 +47,14 @@ class Settings(NamedTuple):
             delta = options.huber_delta / targets.scale if options.huber_delta else _HUBER_DELTA
         summed = targets.rows / min(delta, 1)
         l2_given = options.l2 is not None or options.l1 > 0
-        l2 = (options.l2 or 0) * summed if l2_given else scaling.squared_length / _PRIOR_VARIANCE[options.loss]
-        rate = options.learning_rate or _RATE_TIMES_LENGTH[options.loss] / math.sqrt(scaling.squared_length)
+        l2 = (
+            (options.l2 or 0) * summed
+            if l2_given
+            else scaling.squared_length / _PRIOR_VARIANCE[options.loss]
+        )
+        rate = options.learning_rate or _RATE_TIMES_LENGTH[options.loss] / math.sqrt(
+            scaling.squared_length
+        )
         # Lanes average their changes to dense features, which leaves room for longer steps.
         dense_share = min(1, len(scaling.centres) / scaling.squared_length)
         return cls(

@@ -14,7 +14,9 @@ _METRIC = "Validation metric for early stopping"
 class LinearOptions(SupervisedOptions):
     loss: str = choice("Loss", "squared", "huber")
     epochs: int | None = integer(
-        "Passes over the data", least=1, unset="1 for large data, 5 to 100 for small, and 100 with early stopping"
+        "Passes over the data",
+        least=1,
+        unset="1 for large data, 5 to 100 for small, and 100 with early stopping",
     )
     learning_rate: float | None = real(
         "First step size, on standardised features",

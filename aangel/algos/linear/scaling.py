@@ -55,7 +55,9 @@ async def standardise(
                 centred = np.concatenate([centred, len(keys) + np.arange(len(absent))])
                 own = await traits.pull(batch.keys)
             centred = centred[batch.keys.keys[centred].argsort()].astype(np.uint32)
-            batches[place] = await worker.compute(_standardised, batch, own, centred, scaling.centres)
+            batches[place] = await worker.compute(
+                _standardised, batch, own, centred, scaling.centres
+            )
     return scaling
 
 

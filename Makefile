@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint soak bench docs clean
+
+demo: .venv/base
+	$(BIN)/python examples/make_clicks.py build/demo
+	$(BIN)/aangel train logistic build/demo/train.svm --model build/demo/model --workers 2 --servers 2
+	$(BIN)/aangel evaluate build/demo/model build/demo/test.svm
+
+test: .venv/test
+	$(BIN)/pytest
+
+soak: .venv/test
+	$(BIN)/pytest -m soak
+
+lint: .venv/lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/bench
+	$(BIN)/python -m benchmarks $(NAME)
+
+docs: .venv/base
+	$(BIN)/python docs/make_options.py > docs/options.md
+
+clean:
+	rm -rf .venv build
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/test .venv/lint .venv/bench: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[$(@F)]"
+	@touch $@ .venv/base

@@ -1,0 +1,29 @@
+"""Print docs/options.md from the options' declarations. `make docs` runs this."""
+
+from aangel.algos.catalogue import ALGORITHMS
+from aangel.cli.parser import flag_of
+from aangel.launch.cluster import ClusterOptions
+
+
+def table(options: dict) -> None:
+    print("| Python | Flag | Meaning | Values | Default |\n|---|---|---|---|---|")
+    for name, option in options.items():
+        default = option.unset or f"`{option.default}`"
+        flag = flag_of(name, option)
+        print(f"| `{name}` | `{flag}` | {option.meaning} | {option.allowed} | {default} |")
+
+
+declared = {name: algorithm.options.declared() for name, algorithm in ALGORITHMS.items()}
+common = {
+    name: option
+    for name, option in next(iter(declared.values())).items()
+    if all(others.get(name) is option for others in declared.values())
+}
+print("# Options\n\n`make docs` writes this page from the declarations in the code.")
+print("\n## Every algorithm\n")
+table(common)
+for name, options in declared.items():
+    print(f"\n## `{name}`\n\n{ALGORITHMS[name].summary}.\n")
+    table({name: option for name, option in options.items() if name not in common})
+print("\n## Processes\n\nIn Python these are arguments of `LocalCluster`, passed as `cluster`.\n")
+table(ClusterOptions.declared())

@@ -1,0 +1,36 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import ROOT
+
+
+def blocks(page: Path, language: str) -> list[str]:
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+
+
+def test_the_readme_runs_as_pasted(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    _install, commands, *_ = blocks(ROOT / "README.md", "sh")
+    environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    scripts = [
+        ["sh", "-ec", commands],
+        [sys.executable, "-c", blocks(ROOT / "README.md", "python")[0]],
+    ]
+    for script in scripts:
+        assert subprocess.check_output(script, cwd=tmp_path, env=environment)
+
+
+@pytest.mark.parametrize("page", ["python.md"])
+def test_a_pages_python_runs(tmp_path, page):
+    script = "\n".join(blocks(ROOT / "docs" / page, "python"))
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+
+
+def test_the_options_page_is_current():
+    made = subprocess.check_output([sys.executable, ROOT / "docs/make_options.py"], text=True)
+    assert made == (ROOT / "docs/options.md").read_text(), "run make docs"

@@ -1,0 +1,56 @@
+"""Untouched defaults on public data, against what LIBLINEAR and scikit-learn reach."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import aangel
+from benchmarks import inputs
+from tests.support import succeed
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_a9a(shared, tmp_path, workers):
+    def evaluated(algorithm):
+        cluster = ("--workers", workers, "--servers", 2, "--threads", 1)
+        succeed("train", algorithm, shared / "a9a/a9a", "--model", tmp_path / "m", *cluster)
+        return json.loads(succeed("evaluate", tmp_path / "m", shared / "a9a/a9a.t", "--json"))
+
+    assert evaluated("logistic")["logloss"] <= 0.326
+    assert evaluated("svm")["accuracy"] >= 0.847
+
+
+def test_film_reviews_in_their_own_order(shared, processes):
+    data = inputs.reviews()
+    for where in ({"threads": 1}, {"cluster": processes}):
+        model = aangel.LogisticRegression(**where).fit(data.x, data.y)
+        metrics = model.evaluate(data.test_x, data.test_y)
+        assert metrics["accuracy"] >= 0.8767 - 0.005
+        assert metrics["logloss"] <= 0.30
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize(("name", "accuracy"), [("agaricus", 1), ("reuters-acq", 0.97)])
+def test_small_sets(shared, name, accuracy, threads):
+    train, test = inputs.real_files(name)
+    for estimator in (aangel.LogisticRegression, aangel.LinearSVC):
+        assert estimator(threads=threads).fit(train).evaluate(test)["accuracy"] >= accuracy
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_unscaled_housing_with_gaps(shared, threads):
+    table = pd.get_dummies(pd.read_csv(shared / "housing/housing.csv"), dtype=float)
+    y, test = table.pop("median_house_value"), np.arange(len(table)) % 5 == 0
+    model = aangel.LinearRegression(threads=threads).fit(table[~test], y[~test])
+    assert model.evaluate(table[test], y[test])["rmse"] <= 67_465 * 1.01
+
+
+@pytest.mark.parametrize("scale", [0.1, pytest.param(1, marks=pytest.mark.soak)])
+def test_synthetic_clicks_on_many_lanes(shared, scale):
+    data = inputs.clicks(scale)
+    models = [aangel.LogisticRegression(threads=lanes).fit(data.x, data.y) for lanes in (1, 4, 16)]
+    alone, *together = (model.evaluate(data.test_x, data.test_y)["logloss"] for model in models)
+    assert max(together) <= alone * 1.01
+    assert scale < 1 or alone <= 0.540
