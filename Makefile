@@ -8,8 +8,9 @@ demo: .venv/base
 	$(BIN)/aangel train logistic build/demo/train.svm --model build/demo/model --workers 2 --servers 2
 	$(BIN)/aangel evaluate build/demo/model build/demo/test.svm
 
+# Without this variable, scikit-learn skips one of its estimator checks.
 test: .venv/test
-	$(BIN)/pytest
+	SCIPY_ARRAY_API=1 $(BIN)/pytest
 
 soak: .venv/test
 	$(BIN)/pytest -m soak

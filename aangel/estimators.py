@@ -31,14 +31,14 @@ class _Estimator(BaseEstimator):
         def initialise(self: _Estimator, **options: Any) -> None:
             for name in options.keys() - defaults.keys():
                 raise InputError(f"unknown option {name}{suggestion(name, defaults)}")
-            vars(self).update(defaults | options)
+            self.__dict__.update(defaults | options)
 
         parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)] + [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
             for name, default in defaults.items()
         ]
         vars(initialise)["__signature__"] = inspect.Signature(parameters)
-        cls.__init__ = initialise  # type: ignore[method-assign]
+        cls.__init__ = initialise  # type: ignore[assignment]
         cls._algorithm = algorithm
         lines = [f"{name}: {option.described()}" for name, option in declared.items()]
         cls.__doc__ = "\n".join([cls.__doc__ or "", "", *lines, "cluster: where to train"])
@@ -46,7 +46,7 @@ class _Estimator(BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, valid: Any = None) -> Self:
         """Train on a matrix and labels, or on LIBSVM paths. `valid` is (X, y) or paths."""
         for stale in ("model_", "n_features_in_", "feature_names_in_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if not as_paths(X):
             if y is None:
                 raise InputError("this estimator requires y to be passed, but the target y is None")

@@ -1,11 +1,11 @@
 """What every algorithm must do. An algorithm's test class inherits this and plants a model."""
 
+import csv
 import io
 import pickle
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import aangel
@@ -106,5 +106,5 @@ class Behaviour:
         awaited = await aangel.train(self.algorithm, train, random_state=3, **dict(self.options))
         self.assert_same(awaited, model, data)
         printed = io.StringIO(succeed("predict", tmp_path / "m", test))
-        table = pd.read_csv(printed, float_precision="round_trip")
-        assert (table["prediction"] == model.predict(data.test_x)).all()
+        predictions = [float(row["prediction"]) for row in csv.DictReader(printed)]
+        assert predictions == model.predict(data.test_x).tolist()

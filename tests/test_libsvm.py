@@ -40,7 +40,7 @@ def random_text(random, ones: float) -> str:
         return choices[random.integers(len(choices))]
 
     def number():
-        value = random.normal() * 10.0 ** random.integers(-20, 20)
+        value = float(random.normal() * 10.0 ** random.integers(-20, 20))
         written = [f"{value!r}", f"{value:+.3E}", f"{value:.30f}", f"{value:.0f}"]
         return pick(*written, "+1", "-0", ".5", "5.", "007", "1e0", "1.0", "10", "1e-400")
 
@@ -88,6 +88,13 @@ def test_a_damaged_line_is_read_whole_or_refused(tmp_path, seed):
         else:
             with pytest.raises(InputError, match="line 1: expected"):
                 read(path)
+
+
+def test_labels_written_in_full_come_back_to_the_last_bit(tmp_path):
+    random = np.random.default_rng(0)
+    labels = (random.uniform(1, 10, 20_000) * 10.0 ** random.integers(-5, 30, 20_000)).tolist()
+    (tmp_path / "data").write_text("\n".join(map(repr, labels)))
+    assert [label for label, _ in read(tmp_path / "data")] == labels
 
 
 def test_ids_span_64_bits_and_labels_are_optional(tmp_path):
@@ -186,4 +193,4 @@ def test_the_deal_is_complete_balanced_and_mixed(rows, lanes):
             shares[-1] += len(own)
             assert len(own) < 1000 or abs((own < rows / 3).mean() - 1 / 3) < 0.03
     assert (seen == 1).all()
-    assert max(shares) - min(shares) <= max(3, rows / lanes / 100)
+    assert max(shares) - min(shares) <= 2

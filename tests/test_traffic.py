@@ -80,7 +80,7 @@ def test_training_moves_only_the_values_of_each_workers_own_keys(processes, wide
     own_rows = 100_000 * 2 * 4
     assert ((longer - shorter >= own_rows) & (longer - shorter < own_rows + 4 * HEADERS)).all()
     # Beside the epochs: its keys, their counts going out, and their totals coming back.
-    assert (shorter - 16 * (longer - shorter) < np.array([2, 1]) * 100_000 * 4 + 10 * HEADERS).all()
+    assert (shorter - 16 * own_rows < np.array([2, 1]) * 100_000 * 4 + 40 * HEADERS).all()
 
 
 async def training_with_the_last_chunk_held(worker, arguments):

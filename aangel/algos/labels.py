@@ -118,7 +118,7 @@ class Classes:
         numbers = np.array([self.number(label, what) for label in found], np.int64)
         return numbers.take(places(np.array(found, labels.dtype), labels))
 
-    def weights(self, class_weight: Any, totals: F64) -> F64:
+    def weights(self, class_weight: Any, totals: Array) -> F64:
         """Each class's weight, given the weight of its rows in all."""
         if class_weight == "balanced":
             return np.asarray(totals.sum() / (len(self) * np.where(totals > 0, totals, np.inf)))

@@ -64,7 +64,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     _, version, checksum, size = _PREFIX.unpack(part(0, _PREFIX.size).tobytes())
     if version != FORMAT_VERSION:
         raise InputError(
-            f"{path} has format version {version} and this aangel reads {FORMAT_VERSION}; upgrade it"
+            f"{path} has format version {version}; this aangel reads {FORMAT_VERSION}, so upgrade"
         )
     header = part(_PREFIX.size, size).tobytes()
     if zlib.crc32(header) != checksum:

@@ -34,7 +34,8 @@ class Inputs:
         self.named = {"train": self._input("train", features, found, weights)}
         if valid is not None:
             paired = isinstance(valid, tuple | list) and len(valid) == 2 and not as_paths(valid)
-            self.named["valid"] = self._input("valid", *(valid if paired else (valid, None)), None)
+            held_out, truth = valid if paired else (valid, None)
+            self.named["valid"] = self._input("valid", held_out, truth, None)
         widths = [each.matrix.width for each in self.named.values() if each.matrix]
         if len(set(widths)) > 1:
             raise InputError(

@@ -29,3 +29,10 @@ def trailing_zeros(word: Any) -> int:
 
 def count_ones(word: Any) -> int:
     return int(word).bit_count()
+
+
+def multiply_add(factor: float, other: float, addend: float) -> float:
+    """`factor * other + addend`, rounded once."""
+    from fractions import Fraction
+
+    return float(Fraction(factor) * Fraction(other) + Fraction(addend))

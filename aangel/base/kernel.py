@@ -108,6 +108,7 @@ def link_kernels() -> None:
             for module, kernels in list(KERNELS.items())
             if (unbound := [each for each in kernels if not each.entries])
         }
-        for module, address_of in object_cache.load(list(waiting)).items():
+        callees = {function.__module__ for function in HELPERS}
+        for module, address_of in object_cache.load(list(waiting), callees).items():
             for each in waiting[module]:
                 each.bind(address_of)

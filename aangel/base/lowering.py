@@ -71,6 +71,11 @@ def _count_ones(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     return builder.ctpop(arguments[0])
 
 
+@lowers(intrinsics.multiply_add, types.float64)
+def _multiply_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.fma(*arguments)
+
+
 def read_argument(context: Any, builder: Any, kind: Any, word: Any) -> Any:
     """One argument from its 64-bit word. An array's word is the address of its Python object."""
     if kind == types.float64:

@@ -23,9 +23,12 @@ _TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "object_ca
 _engines: list[Any] = []  # Machine code lives as long as the engine that linked it.
 
 
-def load(modules: list[str]) -> dict[str, Callable[[str], int]]:
-    """For each module, a function from a symbol to its address in this process."""
-    paths = {module: folder() / f"{module}-{_fingerprint(module)}.o" for module in modules}
+def load(modules: list[str], callees: set[str]) -> dict[str, Callable[[str], int]]:
+    """For each module, a function from a symbol to its address in this process.
+
+    `callees` names the modules that have helpers.
+    """
+    paths = {module: folder() / f"{module}-{_fingerprint(module, callees)}.o" for module in modules}
     images = {module: _read(path) for module, path in paths.items()}
     if not all(images.values()):
         with (folder() / "lock").open("w") as lock:
@@ -85,19 +88,19 @@ def _platform() -> bytes:
     return hashlib.sha256(repr((facts, cpu)).encode() + sources).digest()
 
 
-def _fingerprint(module: str) -> str:
-    """Covers the module, the modules of the functions it imports, and the constants they see."""
+def _fingerprint(module: str, callees: set[str]) -> str:
+    """Covers the module, the modules of the helpers it can reach, and the constants they see."""
     digest = hashlib.sha256(_platform())
-    package = module.partition(".")[0]
     pending = [module]
     for name in pending:
         digest.update(Path(inspect.getfile(sys.modules[name])).read_bytes())
         for label, value in vars(sys.modules[name]).items():
             if label.isupper() and isinstance(value, int | float):
                 digest.update(repr(value).encode())
-            elif inspect.isfunction(value) and value.__module__ not in pending:
-                if value.__module__.partition(".")[0] in (package, "aangel"):
-                    pending.append(value.__module__)
+            elif inspect.isfunction(value) or inspect.ismodule(value):
+                home = value.__name__ if inspect.ismodule(value) else value.__module__
+                if home in callees and home not in pending:
+                    pending.append(home)
     return digest.hexdigest()[:20]
 
 

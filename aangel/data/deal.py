@@ -26,9 +26,9 @@ class Deal:
         blocks = self.blocks_per_lane * lanes
         stretches = 1 if blocks == 1 else min(_RUNS_PER_BLOCK, max(1, -(-rows // blocks)))
         runs = stretches * blocks
-        self.run_starts: I64 = np.arange(runs + 1) * (rows // runs)
+        numbers = np.arange(runs + 1, dtype=np.int64)
+        self.run_starts: I64 = numbers * (rows // runs) + np.minimum(numbers, rows % runs)
         """The first row of each run, and then the number of rows."""
-        self.run_starts += np.arange(runs + 1) * (rows % runs) // runs
         # Turning each stretch by its own amount keeps periodic data from lining up with blocks.
         self._turns = np.random.default_rng([seed, 0]).integers(blocks, size=stretches)
 
@@ -37,4 +37,4 @@ class Deal:
         blocks = self.blocks_per_lane * self._lanes
         places = (self._turns + block * self._lanes + lane) % blocks
         runs = np.arange(len(self._turns)) * blocks + places
-        return runs[self.run_starts[runs + 1] > self.run_starts[runs]]
+        return np.asarray(runs[self.run_starts[runs + 1] > self.run_starts[runs]])

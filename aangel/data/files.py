@@ -23,7 +23,7 @@ _NEWLINE = 10
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[tuple[str, int]]:
     """The path and size of each file that the files, folders and globs name, in a fixed order."""
     found = []
-    for pattern in map(os.fspath, patterns):
+    for pattern in patterns:
         expanded = os.path.expanduser(pattern)  # noqa: PTH111
         if os.path.lexists(expanded):
             paths = list(_walk(Path(expanded)))

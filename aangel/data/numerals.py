@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from aangel.base.arrays import Bytes
-from aangel.base.intrinsics import load_word, trailing_zeros
+from aangel.base.intrinsics import load_word, multiply_add, trailing_zeros
 from aangel.base.kernel import helper
 
 _POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
 _WHOLE_POWERS = np.array([10**exponent for exponent in range(9)], np.uint64)
 _ZERO, _PLUS, _MINUS, _POINT, _E = b"0+-.e"
+_EXACT_POWERS = 22
 _LOWER_CASE = 0x20
 _NAN = int.from_bytes(b"nan", "little")
 
@@ -97,6 +98,17 @@ def _read_sign(text: Bytes, at: int) -> tuple[int, int]:
 
 
 @helper
+def _scaled_closely(mantissa: Any, exponent: int) -> float:
+    """For a mantissa too long for a float, as `repr` writes them: it must not be rounded first."""
+    low_bits = mantissa & np.uint64(2047)
+    high, low, power = float(mantissa - low_bits), float(low_bits), _POWERS[abs(exponent)]
+    if exponent >= 0:
+        return multiply_add(high, power, low * power)
+    quotient = high / power
+    return float(quotient + (multiply_add(-quotient, power, high) + low) / power)
+
+
+@helper
 def read_real(text: Bytes, start: int) -> tuple[float, int]:
     """The value and end of a decimal number or `nan`. The end is `start` if there is neither."""
     sign, first = _read_sign(text, start)
@@ -115,6 +127,8 @@ def read_real(text: Bytes, start: int) -> tuple[float, int]:
         if is_digit(byte_at(text, first)):
             written, at, _ = _read_mantissa(text, first, np.uint64(0))
             exponent += exponent_sign * int(np.int64(min(written, np.uint64(2**40))))
+    if mantissa >= np.uint64(2**53) and abs(exponent) <= _EXACT_POWERS:
+        return sign * _scaled_closely(mantissa, exponent), at
     value = float(sign) * float(mantissa)
     if exponent >= 0:
         return (value * _POWERS[exponent] if exponent <= 308 else value * 1e308 * 10), at

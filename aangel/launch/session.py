@@ -65,7 +65,8 @@ class Session:
         """Await `work`, but if a node is lost, stop and say which and why."""
         task, lost = asyncio.ensure_future(work), self.nodes.lost
         try:
-            await asyncio.wait([task, lost], return_when=asyncio.FIRST_COMPLETED)
+            either: list[asyncio.Future[Any]] = [task, lost]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             if task.done() and isinstance(task.exception(), ConnectionLost):
                 # A broken connection is often noticed before the exit that explains it.
                 await asyncio.wait([lost], timeout=_CAUSE_WAIT_S)

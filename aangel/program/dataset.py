@@ -73,7 +73,7 @@ class FileDataset(Dataset):
 
     @classmethod
     async def survey(cls, worker: "Worker", name: str, files: list[Any]) -> Self:
-        """Each lane finds the rows in its stretch of the bytes, which is far quicker than parsing."""
+        """Each lane finds the rows in its stretch of the bytes, far quicker than parsing."""
         text = Text(files)
         offsets, entries = await worker.compute(
             LibsvmReader(text).survey, worker.rank, worker.lanes

@@ -107,7 +107,7 @@ class DenseTable(_Table):
         stop = self.spec.rows if stop is None else stop
         shape = (max(0, stop - start), self.spec.columns)
         values = np.empty(shape, self._dtype) if out is None else out
-        if (values.shape, values.dtype) != (shape, self._dtype):
+        if values.shape != shape or values.dtype != self._dtype:
             raise InputError(
                 f"out must be {self._dtype} {shape}; got {values.dtype} {values.shape}"
             )

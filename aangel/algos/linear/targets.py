@@ -10,7 +10,7 @@ from aangel.algos import labels
 from aangel.algos.labels import Classes
 from aangel.base.arrays import F32, F64, Array
 from aangel.base.errors import InputError
-from aangel.program import Block, IndexedBlock, Index, Worker
+from aangel.program import Block, Index, IndexedBlock, Worker
 
 _SAMPLED_LABELS = 20_000
 _UNIFORM: F32 = np.empty(0, np.float32)
@@ -123,7 +123,7 @@ class Targets:
             return np.zeros(1)
         shares = np.maximum(self.class_shares, 1e-9)
         if not log_odds:
-            return 2 * shares[-self.outputs :] - 1
+            return np.asarray(2 * shares[-self.outputs :] - 1)
         logs = np.log(shares)
         return np.asarray(np.diff(logs) if self.outputs == 1 else logs - logs.mean())
 
