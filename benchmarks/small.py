@@ -4,6 +4,7 @@ import functools
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 from sklearn.linear_model import LogisticRegression
@@ -11,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 import aangel
 from benchmarks import inputs
 from benchmarks.measure import AANGEL, Result, output_of, race, timed
-from benchmarks.training import MODEL, at_equal_quality, race_estimators
+from benchmarks.training import MODEL, at_equal_quality, held_out_loss, liblinear, race_estimators
 
 _ONE_KERNEL = """
 import numba, numpy
@@ -20,25 +21,43 @@ def total(values):
     return values.sum()
 total(numpy.ones(3))
 """
-_BEST_C = {"a9a": 1, "agaricus": 1, "reuters-acq": 30}
+_C = {"a9a": 0.1, "agaricus": 1, "reuters-acq": 30}
+_PASSES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
 def _command(name: str) -> tuple:
     return (AANGEL, "train", "logistic", inputs.real_files(name)[0], "--model", MODEL)
 
 
+def _quickest(make, data: inputs.Split, bar: float):
+    """The estimator with the fewest passes that reaches the bar, or else the most."""
+    for passes in _PASSES:
+        if held_out_loss(make(passes).fit(data.x, data.y), data) <= bar:
+            break
+    return make(passes)
+
+
 def warm():
-    for name in inputs.REAL:
-        peer = functools.partial(LogisticRegression, C=_BEST_C[name], solver="liblinear")
-        estimators = {
-            "aangel": aangel.LogisticRegression(),
-            "LIBLINEAR": peer(tol=1e-2),
-            "LIBLINEAR dual": peer(dual=True, tol=1),
-        }
-        times, losses = race_estimators(inputs.real(name), estimators, rounds=9)
-        # Within 1% of the best, or within 0.005 where the loss is near zero.
-        bar = max(1.01 * min(losses.values()), min(losses.values()) + 0.005)
+    """Both sides get one objective, and must come within 1% of its optimum's held-out loss."""
+    for name, c in _C.items():
+        data = inputs.real(name)
+        l2 = 1 / (c * len(data.y))
+
+        def ours(passes, l2=l2):
+            return aangel.LogisticRegression(l2=l2, epochs=passes)
+
+        with warnings.catch_warnings(action="ignore"):
+            # LIBLINEAR penalises the intercept, so its optimum is not quite the same.
+            optima = (liblinear(c, 1000), LogisticRegression(C=c, tol=1e-7, max_iter=1000))
+            bar = 1.01 * max(held_out_loss(each.fit(data.x, data.y), data) for each in optima)
+            makers = {"aangel": ours, "LIBLINEAR": functools.partial(liblinear, c)}
+            estimators = {who: _quickest(make, data, bar) for who, make in makers.items()}
+        times, losses = race_estimators(data, estimators, rounds=9)
         yield at_equal_quality(f"{name}, warm process", times, losses, bar, 1, good_enough=0.05)
+        plain = aangel.LogisticRegression()
+        times = race({"defaults": timed(functools.partial(plain.fit, data.x, data.y))}, 9)
+        note = f"log loss {held_out_loss(plain, data):.4f}"
+        yield Result(f"{name}, warm, defaults", times["defaults"], "limit", 0.05, 1, note)
 
 
 def whole_command():

@@ -1,12 +1,11 @@
-"""Spark MLlib on the click logs: `python -m benchmarks.spark_peer TRAIN TEST`."""
+"""Spark MLlib on the click logs: `python -m benchmarks.spark_peer TRAIN RESULT.npz`."""
 
-import json
 import os
 import sys
 import time
 
+import numpy as np
 from pyspark.ml.classification import LogisticRegression
-from pyspark.ml.evaluation import MulticlassClassificationEvaluator
 from pyspark.sql import SparkSession
 
 ITERATIONS = 5
@@ -24,11 +23,9 @@ if __name__ == "__main__":
     )
     # Told the width, Spark skips a pass. Few partitions mean few dense gradients to add up.
     spark.conf.set("spark.sql.files.maxPartitionBytes", "1g")
-    train, test = (
-        spark.read.format("libsvm").load(path, numFeatures=20_000_000) for path in sys.argv[1:]
-    )
+    train = spark.read.format("libsvm").load(sys.argv[1], numFeatures=20_000_000)
     learner = LogisticRegression(maxIter=ITERATIONS, regParam=3e-6, standardization=False)
     model = learner.fit(train.cache())
     seconds = time.perf_counter() - start
-    loss = MulticlassClassificationEvaluator(metricName="logLoss").evaluate(model.transform(test))
-    print(json.dumps({"seconds": seconds, "logloss": loss}))
+    weights = np.r_[0, model.coefficients.toArray()]  # Spark counts ids from 1.
+    np.savez(sys.argv[2], seconds=seconds, weights=weights, intercept=model.intercept)

@@ -7,6 +7,7 @@ import sys
 import warnings
 
 import numpy as np
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import log_loss
 
@@ -88,17 +89,21 @@ def file_to_model():
 def spark():
     ours = train_command()
     script = (sys.executable, "-m", "benchmarks.spark_peer", inputs.clicks_file("train", "svm"))
-    reports = []
+    result = inputs.CACHE / "spark.npz"
 
     def theirs():
-        output = output_of(*script, inputs.clicks_file("test", "svm"))
-        reports.append(json.loads(re.search(r'\{"seconds.*\}', output)[0]))
-        return reports[-1]["seconds"]
+        output_of(*script, result)
+        return float(np.load(result)["seconds"])
 
     times = race({"aangel": _command(ours), "Spark MLlib": theirs}, rounds=3)
-    loss = _saved_loss()
-    note = f"log loss {loss:.4f} against {reports[-1]['logloss']:.4f}"
+    data, fitted, loss = inputs.clicks(), np.load(result), _saved_loss()
+    margins = data.test_x @ fitted["weights"][: data.x.shape[1]] + fitted["intercept"]
+    note = f"log loss {loss:.4f} against {log_loss(data.test_y, expit(margins)):.4f}"
     yield against_fastest("clicks, file to model", times, 30, note=note, sound=loss <= GOOD_LOSS)
+
+
+def held_out_loss(model, data: inputs.Split) -> float:
+    return log_loss(data.test_y, model.predict_proba(data.test_x))
 
 
 def race_estimators(data: inputs.Split, estimators: dict, rounds: int = 3) -> tuple[dict, dict]:
@@ -113,10 +118,7 @@ def race_estimators(data: inputs.Split, estimators: dict, rounds: int = 3) -> tu
             for name, each in estimators.items()
         }
         times = race(fits, rounds)
-    losses = {
-        name: log_loss(data.test_y, each.predict_proba(data.test_x))
-        for name, each in estimators.items()
-    }
+    losses = {name: held_out_loss(each, data) for name, each in estimators.items()}
     console.print(f"  log loss: {losses}", markup=False)
     return times, losses
 
@@ -130,25 +132,23 @@ def at_equal_quality(work: str, times: dict, losses: dict, bar: float, target, *
     return result
 
 
+def liblinear(c: float, passes: int) -> LogisticRegression:
+    """Its dual solver, stopped early: on all these sets its quickest way to a good loss."""
+    return LogisticRegression(C=c, solver="liblinear", dual=True, max_iter=passes, random_state=0)
+
+
 def from_memory():
+    steps = {"learning_rate": "constant", "eta0": 0.06, "max_iter": 2, "tol": None}
     estimators = {
         "aangel": aangel.LogisticRegression(),
-        "LIBLINEAR dual": LogisticRegression(C=0.2, solver="liblinear", dual=True, tol=5),
-        "scikit-learn SGD": SGDClassifier(
-            "log_loss", alpha=1e-6, max_iter=2, tol=None, learning_rate="constant", eta0=0.03
-        ),
+        "LIBLINEAR": liblinear(0.1, 3),
+        "scikit-learn SGD": SGDClassifier("log_loss", alpha=1e-7, average=True, **steps),
     }
-    times, losses = race_estimators(inputs.clicks(), estimators)
+    times, losses = race_estimators(inputs.clicks(), estimators, rounds=5)
     yield at_equal_quality("clicks, from memory", times, losses, GOOD_LOSS, 3)
 
-    estimators = {
-        "aangel": aangel.LogisticRegression(),
-        "LIBLINEAR dual": LogisticRegression(C=30, solver="liblinear", dual=True, tol=1),
-        "scikit-learn SGD": SGDClassifier(
-            "log_loss", alpha=1.2e-6, max_iter=8, tol=None, learning_rate="constant", eta0=1
-        ),
-    }
-    times, losses = race_estimators(inputs.reviews(), estimators)
+    estimators = {"aangel": aangel.LogisticRegression(), "LIBLINEAR": liblinear(30, 5)}
+    times, losses = race_estimators(inputs.reviews(), estimators, rounds=5)
     bar = 1.01 * min(losses.values())
     yield at_equal_quality("Film reviews, from memory", times, losses, bar, None)
 

@@ -10,13 +10,16 @@ from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
 _AHEAD = 32
+_CACHED_CELLS = 1 << 16
 _GATHER, _ASSIGN, _ADD = range(3)
 
 
 @helper
 def _visit(action: int, table: Numbers, numbers: U32, rows: Numbers, width: int) -> None:
+    far = table.size > _CACHED_CELLS
     for at in range(len(numbers)):
-        prefetch(table, numbers[min(at + _AHEAD, len(numbers) - 1)])
+        if far:
+            prefetch(table, numbers[np.uint64(min(at + _AHEAD, len(numbers) - 1))])
         number = numbers[at]
         for column in range(width):
             if action == _GATHER:

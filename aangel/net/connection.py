@@ -15,7 +15,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable
 from types import CoroutineType
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,10 +26,8 @@ from aangel.net.failures import ConnectionLost
 from aangel.net.frames import CALL, CHUNK, FAILURE, LAST_CHUNK, NOTIFY, REPLY, ProtocolError
 
 
-class Chunks(NamedTuple):
+class Chunks(deque[Any]):
     """A reply in one or more pieces, each of which the caller sees as it arrives."""
-
-    pieces: Iterable[Any]
 
 
 class Link(Protocol):
@@ -40,10 +38,8 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class _OpenCall(NamedTuple):
-    result: "asyncio.Future[Any]"
-    on_chunk: Callable[[Any], None] | None
-    into: "deque[Array] | None"
+_OpenCall = tuple[asyncio.Future[Any], Callable[[Any], None] | None, deque[Array] | None]
+"""The result, who hears of each chunk, and where the chunks' arrays go."""
 
 
 class Connection:
@@ -73,12 +69,18 @@ class Connection:
             raise self._loss
         number, result = next(self._numbers), self._loop.create_future()
         self.link.send(CALL, number, (method, arguments))
-        self._calls[number] = _OpenCall(result, on_chunk, into)
+        self._calls[number] = (result, on_chunk, into)
         return result
 
     def notify(self, method: str, *arguments: Any) -> None:
         """A call that wants no answer. If it fails, the connection closes with that cause."""
         self._send(NOTIFY, 0, (method, arguments))
+
+    def post(self, method: str, *arguments: Any) -> None:
+        """Like `notify`, but raises if the connection has closed."""
+        if self._loss:
+            raise self._loss
+        self.link.send(NOTIFY, 0, (method, arguments))
 
     async def drain(self) -> None:
         """Wait until the link has room."""
@@ -96,15 +98,15 @@ class Connection:
         for task in self._tasks:
             task.cancel()
         while self._calls:
-            self._fail(self._calls.popitem()[1].result, self._loss)
+            self._fail(self._calls.popitem()[1][0], self._loss)
         if not self.closed.done():
             self.closed.set_result(None)
 
     def allocate(self, kind: int, call: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """For the link: where an incoming array goes."""
         waiting = self._calls.get(call) if kind in (CHUNK, LAST_CHUNK) else None
-        if waiting and waiting.into:
-            place = waiting.into.popleft()
+        if waiting and (into := waiting[2]):
+            place = into.popleft()
             if place.shape == shape and place.dtype == dtype and place.flags.c_contiguous:
                 return place
         return np.empty(shape, dtype)
@@ -147,7 +149,9 @@ class Connection:
             handler = getattr(self.service, "on_" + method, None)
             if handler is None:
                 raise ProtocolError(f"{self.local} has no call named {method!r}")
-            self._answer(call, handler(self, *arguments))
+            outcome = handler(self, *arguments)
+            if call or outcome is not None:
+                self._answer(call, outcome)
         except Exception as error:
             self._refuse(call, error)
 
@@ -162,7 +166,7 @@ class Connection:
             else:
                 outcome.add_done_callback(functools.partial(self._answer_from, call))
         elif isinstance(outcome, Chunks):
-            self._send_chunks(call, deque(outcome.pieces))
+            self._send_chunks(call, outcome)
         elif call:
             self._send(REPLY, call, outcome)
 
@@ -174,12 +178,12 @@ class Connection:
         except Exception as error:
             self._refuse(call, error)
 
-    def _send_chunks(self, call: int, pieces: "deque[Any]") -> None:
+    def _send_chunks(self, call: int, pieces: Chunks) -> None:
         while pieces and self.writable.is_set():
             piece = pieces.popleft()
             self._send(CHUNK if pieces else LAST_CHUNK, call, piece)
         if pieces:
-            self._answer(call, self._after_drain(Chunks(pieces)))
+            self._answer(call, self._after_drain(pieces))
 
     async def _after_drain(self, rest: Chunks) -> Chunks:
         await self.drain()

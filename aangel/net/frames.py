@@ -8,11 +8,12 @@ bytes of each array that the header mentions. Rules:
 - Bytes that break these rules raise `ProtocolError`, after which the decoder is spent.
 """
 
+import functools
 import math
 import struct
 from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import msgpack
 import numpy as np
@@ -25,6 +26,7 @@ MAX_HEADER_BYTES = 1 << 26
 MAX_ARRAY_BYTES = 1 << 32
 
 _PREFIX = struct.Struct("<IIQ")
+_PREFIX_BYTES = _PREFIX.size
 _DTYPES = [
     np.dtype(code) for code in ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8"]
 ]
@@ -37,44 +39,54 @@ class ProtocolError(JobError):
     """The peer sent bytes that are not a frame."""
 
 
-class Frame(NamedTuple):
-    kind: int
-    call: int
-    body: Any
-
-
+Frame = tuple[int, int, Any]
+"""The kind, the call number and the body."""
 Allocate = Callable[[int, int, tuple[int, ...], np.dtype[Any]], Array]
 
 
-def _bytes_of(array: Array) -> memoryview:
-    return array.data.cast("B")
+@functools.lru_cache(maxsize=1024)
+def _mention(dtype: np.dtype[Any], shape: tuple[int, ...]) -> Any:
+    if dtype not in _CODES:
+        raise TypeError(f"cannot send {dtype} to another node")
+    return msgpack.ExtType(_CODES[dtype], _SHAPES[len(shape)].pack(*shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def _mentioned(code: int, extents: bytes) -> tuple[tuple[int, ...], np.dtype[Any], int]:
+    """An array's shape, dtype and size in bytes."""
+    if not 0 <= code < len(_DTYPES):
+        raise ValueError(f"unknown dtype {code}")
+    dtype, shape = _DTYPES[code], _SHAPES[len(extents) // 8].unpack(extents)
+    return shape, dtype, math.prod(shape) * dtype.itemsize
 
 
 class Encoder:
     def __init__(self) -> None:
-        self._packer = msgpack.Packer(default=self._describe)
-        self._buffers: list[memoryview] = []
+        self._pack = msgpack.Packer(default=self._describe).pack
+        self._buffers: list[bytes | memoryview] = []
+        self._payload = 0
 
     def encode(self, kind: int, call: int, body: Any) -> tuple[list[bytes | memoryview], int]:
         """A frame's buffers and their total size. They alias the arrays in `body`."""
-        try:
-            header = self._packer.pack(body)
-        finally:
-            buffers, self._buffers = self._buffers, []
-        payload = sum(map(len, buffers))
-        if len(header) > MAX_HEADER_BYTES or payload > MAX_ARRAY_BYTES:
-            raise JobError(f"a message of {len(header) + payload:,} bytes is too large; split it")
-        head = _PREFIX.pack(kind, len(header), call) + header
-        return [head, *buffers], len(head) + payload
+        buffers = self._buffers = [b""]
+        self._payload = 0
+        header = self._pack(body)
+        self._buffers, size = [], len(header)
+        if size > MAX_HEADER_BYTES or self._payload > MAX_ARRAY_BYTES:
+            raise JobError(f"a message of {size + self._payload:,} bytes is too large; split it")
+        buffers[0] = _PREFIX.pack(kind, size, call) + header
+        return buffers, _PREFIX_BYTES + size + self._payload
 
     def _describe(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            mention = _mention(value.dtype, value.shape)
+            if size := value.nbytes:
+                self._buffers.append(np.ascontiguousarray(value).data.cast("B"))
+                self._payload += size
+            return mention
         if isinstance(value, np.generic):
             return value.item()
-        if not isinstance(value, np.ndarray) or value.dtype not in _CODES:
-            raise TypeError(f"cannot send {getattr(value, 'dtype', type(value))} to another node")
-        if value.size:
-            self._buffers.append(_bytes_of(np.ascontiguousarray(value)))
-        return msgpack.ExtType(_CODES[value.dtype], _SHAPES[value.ndim].pack(*value.shape))
+        raise TypeError(f"cannot send {type(value)} to another node")
 
 
 class Decoder:
@@ -84,8 +96,9 @@ class Decoder:
         self._allocate = allocate or (lambda kind, call, shape, dtype: np.empty(shape, dtype))
         self._inbox = memoryview(bytearray(_BUFFER_BYTES))
         self._start = self._end = 0
-        self._kind = self._call = self._array_bytes = 0
-        self._body: Any = None
+        self._prefix, self._array_bytes = (0, 0, 0), 0
+        self._frame: Frame | None = None
+        """One whose header has come, but not all of its arrays."""
         self._unfilled: deque[memoryview] = deque()
         self._direct = False
 
@@ -94,55 +107,56 @@ class Decoder:
         self._direct = bool(self._unfilled) and len(self._unfilled[0]) >= _BUFFER_BYTES
         return self._unfilled[0] if self._direct else self._inbox[self._end :]
 
-    def advance(self, count: int) -> list[Frame]:
-        """The frames that these bytes complete."""
-        frames = []
+    def advance(self, count: int) -> Iterator[Frame]:
+        """The frames that these bytes complete. Take them all before the next `buffer()`."""
         if self._direct:
             self._filled(count)
-            return [] if self._unfilled else [self._frame()]
-        self._end += count
-        while (self._unfilled or self._read_header()) and self._read_arrays():
-            frames.append(self._frame())
+        else:
+            self._end += count
+        while self._frame or (self._start < self._end and self._read_header()):
+            if self._unfilled and not self._read_arrays():
+                break
+            assert self._frame
+            frame, self._frame = self._frame, None
+            yield frame
         if self._start == self._end:
             self._start = self._end = 0
         elif self._start:
             self._move_to(self._inbox)
-        return frames
-
-    def _frame(self) -> Frame:
-        body, self._body = self._body, None
-        return Frame(self._kind, self._call, body)
 
     def _read_header(self) -> bool:
-        if self._end - self._start < _PREFIX.size:
+        start = self._start + _PREFIX_BYTES
+        if start > self._end:
             return False
-        self._kind, size, self._call = _PREFIX.unpack_from(self._inbox, self._start)
-        if self._kind not in KINDS or size > MAX_HEADER_BYTES:
-            raise ProtocolError(f"not a frame: kind {self._kind}, header of {size:,} bytes")
-        stop = self._start + _PREFIX.size + size
-        if stop > self._end:
-            if _PREFIX.size + size > len(self._inbox):
-                self._move_to(memoryview(bytearray(_PREFIX.size + size)))
+        kind, size, call = self._prefix = _PREFIX.unpack_from(self._inbox, self._start)
+        if kind not in KINDS or size > MAX_HEADER_BYTES:
+            raise ProtocolError(f"not a frame: kind {kind}, header of {size:,} bytes")
+        if start + size > self._end:
+            if _PREFIX_BYTES + size > len(self._inbox):
+                self._move_to(memoryview(bytearray(_PREFIX_BYTES + size)))
             return False
-        self._array_bytes = 0
-        header = self._inbox[stop - size : stop]
+        self._start, self._array_bytes = start + size, 0
+        header = self._inbox[start : self._start]
         try:
-            self._body = msgpack.unpackb(header, ext_hook=self._array, strict_map_key=False)
+            body = msgpack.unpackb(header, ext_hook=self._array, strict_map_key=False)
         except (ValueError, TypeError, OverflowError, IndexError, struct.error) as error:
             raise ProtocolError(f"not a frame: its header is broken ({error!r})") from None
-        self._start = stop
+        self._frame = (kind, call, body)
         return True
 
     def _array(self, code: int, extents: bytes) -> Array:
-        if not 0 <= code < len(_DTYPES):
-            raise ValueError(f"unknown dtype {code}")
-        dtype, shape = _DTYPES[code], _SHAPES[len(extents) // 8].unpack(extents)
-        self._array_bytes += math.prod(shape) * dtype.itemsize
+        shape, dtype, size = _mentioned(code, extents)
+        self._array_bytes += size
         if self._array_bytes > MAX_ARRAY_BYTES:
             raise ValueError(f"arrays of {self._array_bytes:,} bytes")
-        array = self._allocate(self._kind, self._call, shape, dtype)
-        if array.size:
-            self._unfilled.append(_bytes_of(array))
+        array = self._allocate(self._prefix[0], self._prefix[2], shape, dtype)
+        if size:
+            room, start = array.data.cast("B"), self._start
+            if start + size > self._end or self._unfilled:
+                self._unfilled.append(room)
+            else:
+                self._start += size
+                room[:] = self._inbox[start : self._start]
         return array
 
     def _read_arrays(self) -> bool:

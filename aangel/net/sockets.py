@@ -59,12 +59,10 @@ class SocketLink(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self.bytes_received += nbytes
         try:
-            frames = self._decoder.advance(nbytes)
+            for kind, call, body in self._decoder.advance(nbytes):
+                self.connection.receive(kind, call, body)
         except ProtocolError as error:
             self.connection.close(error)
-            return
-        for frame in frames:
-            self.connection.receive(*frame)
 
 
 class UnixNetwork:

@@ -13,7 +13,6 @@ from aangel.net.network import Network
 
 PUSH_BUDGET_BYTES = 64 << 20
 INDEX_BUDGET_BYTES = 1 << 30
-_MESSAGE_BYTES = 4096  # Charged per message, so that a flood of tiny ones is bounded too.
 
 
 @contextlib.asynccontextmanager
@@ -39,28 +38,26 @@ class Client:
         self.index_budget_bytes = INDEX_BUDGET_BYTES
         """What the servers will still remember of this lane's key lists."""
         self.index_numbers = itertools.count()
-        self._unanswered: deque[tuple[asyncio.Future[Any], int]] = deque()
-        self._unanswered_bytes = 0
+        self._receipts: deque[tuple[list[asyncio.Future[Any]], int]] = deque()
+        self._unconfirmed_bytes = 0
 
-    def post(self, server: int, size: int, method: str, *arguments: Any) -> None:
-        """Send a call of `size` bytes without waiting. If it fails, a later `settle` raises."""
-        answer = self.servers[server].call(method, *arguments)
-        self._unanswered.append((answer, size + _MESSAGE_BYTES))
-        self._unanswered_bytes += size + _MESSAGE_BYTES
+    def expect(self, receipts: "list[asyncio.Future[Any]]", size: int) -> None:
+        """`size` bytes of pushes count against the budget until these calls are answered."""
+        self._receipts.append((receipts, size))
+        self._unconfirmed_bytes += size
 
-    async def settle(self, budget_bytes: int | None = None) -> None:
-        """Wait until the posted calls that are still unanswered fit the budget."""
-        budget = self.push_budget_bytes if budget_bytes is None else budget_bytes
-        while self._unanswered:
-            answer, size = oldest = self._unanswered[0]
-            if not answer.done():
-                if self._unanswered_bytes <= budget:
-                    return
-                await asyncio.shield(answer)
-            if self._unanswered and self._unanswered[0] is oldest:
-                self._unanswered.popleft()
-                self._unanswered_bytes -= size
-                answer.result()
+    async def settle(self) -> None:
+        """Wait until the pushes that are still unconfirmed fit the budget."""
+        while self._receipts:
+            receipts, size = oldest = self._receipts[0]
+            within = self._unconfirmed_bytes <= self.push_budget_bytes
+            if within and not all(receipt.done() for receipt in receipts):
+                return
+            for receipt in receipts:
+                await asyncio.shield(receipt)
+            if self._receipts and self._receipts[0] is oldest:
+                self._receipts.popleft()
+                self._unconfirmed_bytes -= size
 
     async def call_all(self, method: str, *arguments: Any) -> list[Any]:
         answers = [server.call(method, *arguments) for server in self.servers]
@@ -69,4 +66,3 @@ class Client:
     async def finish(self) -> None:
         """Leave the job: no read or collective waits for this lane any more."""
         await self.call_all("finish", self.lane)
-        await self.settle(0)

@@ -1,15 +1,17 @@
 """Runs a server's work in order of arrival: side by side, unless one writes what another uses."""
 
 import asyncio
+import dataclasses
 import functools
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from aangel.base.threads import SMALL_WORK, Compute
 
 
-class Work(NamedTuple):
+@dataclasses.dataclass(slots=True, eq=False)
+class Work:
     function: Callable[[], Any]
     size: float
     writes: bool
@@ -30,20 +32,25 @@ class Gate:
         self._damage: BaseException | None = None
 
     def enter(self, work: Work) -> None:
-        self._queue.append(work)
-        self._admit()
+        if self._running:
+            self._queue.append(work)
+            self._admit()
+        else:
+            self._start(work)
 
     def _admit(self) -> None:
         while self._queue and not any(map(self._queue[0].conflicts, self._running)):
-            work = self._queue.popleft()
-            if self._damage:
-                self._settle(work, None, self._damage)
-            elif work.size < SMALL_WORK:
-                self._settle(work, *_attempt(work.function))
-            else:
-                self._running.append(work)
-                running = self._compute.submit(_attempt, work.function)
-                running.add_done_callback(functools.partial(self._leave, work))
+            self._start(self._queue.popleft())
+
+    def _start(self, work: Work) -> None:
+        if self._damage:
+            self._settle(work, None, self._damage)
+        elif work.size < SMALL_WORK:
+            self._settle(work, *_attempt(work.function))
+        else:
+            self._running.append(work)
+            running = self._compute.submit(_attempt, work.function)
+            running.add_done_callback(functools.partial(self._leave, work))
 
     def _leave(self, work: Work, running: "asyncio.Future[tuple[Any, Exception | None]]") -> None:
         self._running.remove(work)

@@ -66,9 +66,10 @@ class Index:
         self._registered, number = True, next(client.index_numbers)
         for server, (places, keys) in enumerate(self._shares):
             request = (client.lane, self.keyspace, number, keys, lists_to_come)
-            client.post(server, np.asarray(keys).nbytes, "register", *request)
+            client.servers[server].post("register", *request)
             self._shares[server] = Share(places, number)
 
     def shares(self) -> list[Share]:
-        self.register()
+        if not self._registered:
+            self.register()
         return self._shares

@@ -32,8 +32,7 @@ class _Table(NamedTuple):
                 self.store.gate.enter(instruction.read)
 
     def read(self, lane: int, work: Work) -> "asyncio.Future[Any]":
-        result = asyncio.get_running_loop().create_future()
-        work = Work(work.function, work.size, work.writes, work.table, result)
+        result = work.result = asyncio.get_running_loop().create_future()
         if lane == OBSERVER:
             self.store.gate.enter(work)
         else:
@@ -42,6 +41,9 @@ class _Table(NamedTuple):
 
 
 def _together(updates: list[Work]) -> Work:
+    if len(updates) == 1:
+        return updates[0]
+
     def apply() -> None:
         for update in updates:
             update.function()
@@ -109,15 +111,16 @@ class TableService:
 
     def on_push(
         self, _: Connection, lane: int, name: str, wanted: Any, change: Any, clock: bool
-    ) -> "asyncio.Future[Any]":
-        """Answered once the lane could read, so a lane that runs ahead spends its push budget."""
+    ) -> None:
         table, lane = self._table(name), self._lane(lane)
         if change is not None:
             table.follow(table.controller.push(lane, table.store.writer(lane, wanted, change)))
-        receipt = table.read(lane, Work(_nothing, 0, False, name))
         if clock:
             table.follow(table.controller.clock(lane))
-        return receipt
+
+    def on_receipt(self, _: Connection, lane: int, name: str) -> "asyncio.Future[Any]":
+        """Answered once the lane could read, so a lane that runs ahead spends its push budget."""
+        return self._table(name).read(self._lane(lane), Work(_nothing, 0, False, name))
 
     def on_run(
         self, _: Connection, lane: int, function: str, names: list[str], arguments: list[Any]

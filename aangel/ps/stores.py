@@ -36,11 +36,13 @@ class SparseStore:
         selected, chunk_rows = wanted
         selection = self._keyspace.select(lane, selected, create=False)
 
-        def read() -> Chunks:
+        def read() -> Chunks | Array:
             rows = scatter.gather(self._values, selection.slots())
+            if not chunk_rows:
+                return rows
             return Chunks([rows[at : at + chunk_rows] for at in range(0, len(rows), chunk_rows)])
 
-        if min(selection.size, chunk_rows) < 1:
+        if selection.size < 1 or chunk_rows < 0:
             raise JobError("a pull needs at least one row")
         return Work(read, selection.size * self.spec.width, False, self._scope(selected))
 
@@ -50,15 +52,18 @@ class SparseStore:
 
         def write() -> None:
             slots = selection.slots()
-            scatter.add(self.part().values, slots, change)
+            scatter.add(self._grown(), slots, change)
 
         return Work(write, change.size, True, self._scope(wanted))
 
     def part(self) -> Part:
         """Call this inside the gate, as a write."""
         known = self._keyspace.known
-        self._values = grown(self._values, len(known))
-        return Part(known.keys, self._values[: len(known)])
+        return Part(known.keys, self._grown()[: len(known)])
+
+    def _grown(self) -> Array:
+        self._values = grown(self._values, len(self._keyspace.known))
+        return self._values
 
     def _scope(self, wanted: Any) -> str | None:
         return self.spec.name if isinstance(wanted, int) else None

@@ -14,32 +14,47 @@ from aangel.base.errors import InputError
 from aangel.base.names import import_name
 from aangel.ps.client import Client
 from aangel.ps.index import Index, Share, as_keys, split_keys
+from aangel.ps.keyspace import checked
 from aangel.ps.partition import DenseSpec, SparseSpec, dense_holders, dense_pieces
 from aangel.ps.pull import Pull
+
+_MESSAGE_BYTES = 4096  # Charged per message, so that a flood of tiny ones is bounded too.
+_RECEIPTS_PER_BUDGET = 8
 
 
 class _Table:
     def __init__(self, client: Client, spec: SparseSpec | DenseSpec, holders: int) -> None:
-        self.name, self._dtype = spec.name, spec.dtype
-        self._client, self._holders = client, holders
+        self.name, self._dtype = spec.name, np.dtype(spec.dtype)
+        self._client, self._holders = client, client.servers[:holders]
+        self._unconfirmed_bytes = 0
 
     async def clock(self) -> None:
         """End this lane's current clock on this table."""
-        await self._send([(None, None, 0)] * self._holders, clock=True)
+        await self._send([(None, None, 0)] * len(self._holders), clock=True)
 
     async def _send(self, parts: list[tuple[Any, Any, int]], clock: bool) -> None:
+        """`parts` has the rows, the change and its size in bytes for each holder."""
         client = self._client
-        for server, (wanted, change, size) in enumerate(parts):
+        # Asked for first, so that it waits for no lane to end the clock that this one is in.
+        confirm = self._unconfirmed_bytes * _RECEIPTS_PER_BUDGET > client.push_budget_bytes
+        if confirm:
+            receipts = [holder.call("receipt", client.lane, self.name) for holder in self._holders]
+            client.expect(receipts, self._unconfirmed_bytes)
+            self._unconfirmed_bytes = 0
+        for holder, (wanted, change, size) in zip(self._holders, parts, strict=True):
             if size or clock:
-                sent = change if size else None
-                client.post(server, size, "push", client.lane, self.name, wanted, sent, clock)
-        await client.settle()
+                holder.post("push", client.lane, self.name, wanted, change if size else None, clock)
+                self._unconfirmed_bytes += size + _MESSAGE_BYTES
+        if confirm:
+            await client.settle()
 
     def _rows(self, change: ArrayLike, shape: tuple[int, int], copy: bool) -> Array:
         rows = np.asarray(change)
+        if rows.shape == shape and rows.dtype == self._dtype:
+            return rows.copy() if copy else np.ascontiguousarray(rows)
         if rows.shape != shape and not (1 in shape and rows.shape == (shape[0] * shape[1],)):
             raise InputError(f"a push to {self.name} needs shape {shape}; got {rows.shape}")
-        if rows.dtype.kind not in "biu" + np.dtype(self._dtype).kind:
+        if rows.dtype.kind not in "biu" + self._dtype.kind:
             raise InputError(f"table {self.name} holds {self._dtype}; got {rows.dtype}")
         return rows.astype(self._dtype, "C", copy=copy).reshape(shape)
 
@@ -57,13 +72,19 @@ class SparseTable(_Table):
         return Pull(self._client, self.spec, self._shares(keys), len(keys))
 
     async def pull(self, keys: Index | ArrayLike) -> Array:
-        return await self.stream(keys).complete()
+        keys, client = self._checked(keys), self._client
+        shares, shape = self._shares(keys), (len(keys), self.spec.width)
+        size = shape[0] * shape[1] * self._dtype.itemsize
+        if len(shares) > 1 or not 0 < size <= client.servers[0].link.chunk_bytes:
+            return await Pull(client, self.spec, shares, shape[0]).complete()
+        rows = await client.servers[0].call("pull", client.lane, self.name, (shares[0].wanted, 0))
+        return checked(rows, self._dtype, shape)
 
     async def push(
         self, keys: Index | ArrayLike, change: ArrayLike, *, clock: bool = False, copy: bool = True
     ) -> None:
         """Queue a change, and with `clock` end the clock. `copy=False` gives the array away."""
-        keys, alone = self._checked(keys), self._holders == 1
+        keys, alone = self._checked(keys), len(self._holders) == 1
         rows = self._rows(change, (len(keys), self.spec.width), copy and alone)
         parts = [
             (wanted, part := rows if at is None else scatter.gather(rows, at), part.nbytes)
@@ -90,7 +111,7 @@ class SparseTable(_Table):
         return keys
 
     def _shares(self, keys: Index | Array) -> list[Share]:
-        return keys.shares() if isinstance(keys, Index) else split_keys(keys, self._holders)
+        return keys.shares() if isinstance(keys, Index) else split_keys(keys, len(self._holders))
 
 
 class DenseTable(_Table):
@@ -144,7 +165,7 @@ class DenseTable(_Table):
         span, servers = (start, start + len(rows)), len(self._client.servers)
         return [
             [rows[at.rows, at.columns] for at in dense_pieces(self.spec, *span, server, servers)]
-            for server in range(self._holders)
+            for server in range(len(self._holders))
         ]
 
 

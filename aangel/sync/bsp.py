@@ -1,9 +1,12 @@
 """Bulk synchronous parallel (Valiant, 1990)."""
 
 from collections import defaultdict
+from operator import itemgetter
 from typing import Any
 
 from aangel.sync.controller import Apply, Controller, Instructions
+
+_LANE = itemgetter(0)
 
 
 class BSP(Controller):
@@ -21,7 +24,7 @@ class BSP(Controller):
         return []
 
     def _completed(self, clock: float) -> Apply:
-        pushes = sorted(self._kept.pop(clock), key=lambda push: push[0])
+        pushes = sorted(self._kept.pop(clock), key=_LANE)
         return Apply([update for _, update in pushes])
 
     def advanced(self) -> Instructions:

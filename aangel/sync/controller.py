@@ -60,6 +60,9 @@ class Controller(ABC):
         if self.slowest in self.clocks:
             return []
         target = min(self.clocks)
+        if not self._waiting:
+            self.slowest = target
+            return self.advanced()
         instructions: Instructions = []
         # A lane that finishes can skip several clocks; a waiting read must not see past its own.
         for step in sorted({at for at, _ in self._waiting if at < target} | {target}):
