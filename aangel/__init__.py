@@ -9,7 +9,7 @@ from aangel.base.version import __version__
 if TYPE_CHECKING:
     from aangel.api import load, train
     from aangel.estimators import LinearRegression, LinearSVC, LogisticRegression
-    from aangel.launch.cluster import LocalCluster
+    from aangel.launch.cluster import EmbeddedCluster, LocalCluster
 
 # Imported on first use, so that each process loads only what its role needs.
 _HOMES = {
@@ -18,11 +18,13 @@ _HOMES = {
     "LinearRegression": "estimators",
     "LinearSVC": "estimators",
     "LogisticRegression": "estimators",
+    "EmbeddedCluster": "launch.cluster",
     "LocalCluster": "launch.cluster",
 }
 
 __all__ = [
     "AangelError",
+    "EmbeddedCluster",
     "InputError",
     "JobError",
     "LinearRegression",

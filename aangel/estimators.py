@@ -6,10 +6,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
+from aangel.algos import labels
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.algos.linear.model import LinearModel
+from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.api import Training
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError, suggestion
@@ -43,22 +46,65 @@ class _Estimator(BaseEstimator):
         lines = [f"{name}: {option.described()}" for name, option in declared.items()]
         cls.__doc__ = "\n".join([cls.__doc__ or "", "", *lines, "cluster: where to train"])
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, valid: Any = None) -> Self:
-        """Train on a matrix and labels, or on LIBSVM paths. `valid` is (X, y) or paths."""
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        valid: Any = None,
+        init_model: Any = None,
+    ) -> Self:
+        """Train on a matrix and labels, or on LIBSVM paths. `valid` is (X, y) or paths.
+
+        With `init_model`, go on from that, inheriting the options that are at their defaults here.
+        """
+        initial = getattr(init_model, "model_", init_model)
         for stale in ("model_", "n_features_in_", "feature_names_in_"):
             self.__dict__.pop(stale, None)
+        declared = ALGORITHMS[self._algorithm].options.declared()
+        options = {
+            name: value
+            for name, value in self._options().items()
+            if name not in declared or not _is_default(value, declared[name].default)
+        }
+        return self._train(
+            X, y, sample_weight=sample_weight, valid=valid, init_model=initial, **options
+        )
+
+    def _goes_on(self) -> bool:
+        return self.optimizer not in BATCH_SOLVERS
+
+    @available_if(_goes_on)
+    def partial_fit(
+        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+    ) -> Self:
+        """One more pass, over new rows. If the first batch lacks a class, give all `classes`."""
+        options = self._options() | {"epochs": 1, "early_stopping_rounds": None, "tol": None}
+        extras = {"classes": classes, "init_model": vars(self).get("model_")}
+        if (width := vars(self).get("n_features_in_")) and not as_paths(X):
+            if len(shape := np.shape(X)) != 2 or shape[1] < width:
+                self._checked(X)  # Refuses it in scikit-learn's words.
+        return self._train(X, y, sample_weight=sample_weight, **extras, **options)
+
+    def _options(self) -> dict[str, Any]:
+        names = [*ALGORITHMS[self._algorithm].options.declared(), "cluster"]
+        return {name: getattr(self, name) for name in names}
+
+    def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
         if not as_paths(X):
             if y is None:
                 raise InputError("this estimator requires y to be passed, but the target y is None")
-            X, y = self._checked(X, reset=True), column_or_1d(y, warn=True)
-        if isinstance(valid, tuple | list) and len(valid) == 2 and not as_paths(valid):
-            valid = (self._checked(valid[0]), valid[1])
-        extras = {"sample_weight": sample_weight, "valid": valid}
-        names = [*ALGORITHMS[self._algorithm].options.declared(), "cluster"]
-        options = {name: getattr(self, name) for name in names}
-        model = Training(self._algorithm, X, y, **extras, **options).wait()
+            if not hasattr(X, "columns"):
+                X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
+            y = column_or_1d(labels.as_array(y), warn=True)
+        model = Training(self._algorithm, X, y, **arguments).wait()
         assert isinstance(model, LinearModel)
         self.model_ = model
+        found = {"n_features_in_": model.width, "feature_names_in_": model.columns}
+        for name, value in found.items():
+            self.__dict__.pop(name, None)
+            if value is not None:
+                setattr(self, name, value if isinstance(value, int) else np.array(value, object))
         return self
 
     def predict(self, X: Any) -> Array:
@@ -105,21 +151,31 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         return self.model_
 
-    def _checked(self, X: Any, reset: bool = False) -> Any:
-        if is_mappings(X) or as_paths(X):
+    def _checked(self, X: Any) -> Any:
+        if is_mappings(X) or as_paths(X) or hasattr(X, "columns"):
             return X
         # scikit-learn's checks take far longer than scoring a row, so plain matrices skip them.
         plain = (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind == "f" and X.ndim == 2
-        if plain and not reset and "feature_names_in_" not in vars(self):
+        if plain and "feature_names_in_" not in vars(self):
             if X.shape[1] == vars(self).get("n_features_in_", X.shape[1]):
                 return X
-        return validate_data(self, X, reset=reset, accept_sparse="csr", ensure_all_finite=False)
+        return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and value == default
 
 
 class _Classifier(ClassifierMixin, _Estimator):
     @property
     def classes_(self) -> Array:
         return self._fitted().classes_
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. As everywhere, -1 and 0 both mean the negative class."""
+        if self.classes_.tolist() in ([-1, 1], [0, 1]):
+            y = np.where(np.isin(y, (-1, 0)), self.classes_[0], y)
+        return float(super().score(X, y, sample_weight))
 
     def decision_function(self, X: Any) -> Array:
         return self._fitted().decision_function(self._checked(X))

@@ -50,7 +50,7 @@ def _on(cluster, program, arguments):
         async with session.run(Job(import_name(program), arguments, {}, lanes=1)) as outcome:
             return outcome.results[0]
 
-    return lambda: cluster.run(run)
+    return lambda: cluster.wait(run)
 
 
 class _RayServer:

@@ -45,7 +45,7 @@ def run_program(cluster, program, arguments=None, lanes=4, inputs=None) -> list:
         async with session.run(job) as outcome:
             return outcome.results
 
-    return cluster.run(run)
+    return cluster.wait(run)
 
 
 def libsvm_text(x, y) -> str:

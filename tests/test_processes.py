@@ -91,7 +91,7 @@ async def faulty(worker, where):
     if worker.rank == 1 and where == "worker":
         raise KeyError("on the worker")
     if worker.rank == 1 and where == "server":
-        await table.run(explode)
+        await table.ask(explode)
     if worker.rank == 1 and where == "exit":
         os._exit(3)
     return await worker.reduce(1)

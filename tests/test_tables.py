@@ -77,8 +77,8 @@ def double(part, factor):
 async def server_side(worker, _):
     table = await worker.table("t")
     await table.push([worker.rank, 100], [1, 1], clock=True)
-    counts = await table.run(double, 2) if worker.rank == 0 else None
-    return sum(await worker.broadcast(counts)), (await table.pull([100, 0, 77])).ravel().tolist()
+    counts = await table.run(double, 2)
+    return sum(counts), (await table.pull([100, 0, 77])).ravel().tolist()
 
 
 def test_functions_run_on_the_servers(cluster):
@@ -118,7 +118,7 @@ def test_a_lane_that_finishes_early_blocks_nobody(cluster):
 async def running_ahead(worker, _):
     table, pushed = await worker.table("t"), []
     if worker.rank == 1:
-        await worker.gather(None)
+        await worker.reduce_later(0)
         return None
 
     async def push_on():
@@ -130,7 +130,7 @@ async def running_ahead(worker, _):
     pushing = asyncio.create_task(push_on())
     await asyncio.sleep(0.1)
     ahead = len(pushed)
-    await worker.gather(None)
+    await worker.reduce_later(0)
     await pushing
     return ahead, len(pushed)
 

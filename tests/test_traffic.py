@@ -54,7 +54,9 @@ def job_arguments(epochs):
         "options": options,
         "classes": None,
         "numbered": [],
-        "width": None,
+        "weight_unit": 1,
+        "partial": False,
+        **dict.fromkeys(("width", "columns", "initial")),
     }
 
 

@@ -10,6 +10,9 @@ from aangel.base.arrays import Array
 from aangel.base.version import __version__
 from aangel.program import JobOptions, Outcome, Worker
 
+INITIAL_MODEL = "initial model"
+"""The input that has the arrays of `Model.recall`."""
+
 
 class Model(ABC):
     """A fitted model. It needs no cluster, and may be used from many threads at once."""
@@ -24,12 +27,24 @@ class Model(ABC):
         """One record of losses and validation metrics for each round of training."""
         self.best_iteration_: int = description["best_iteration"]
         """The place in `history_` of the round that the model is from."""
+        self.width: int | None = description["width"]
+        """The columns of the matrix that it was trained on, if it was."""
+        self.columns: list[str] | None = description["columns"]
+        """Their names, if it was a data frame."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         model_file.write(path, {**self._description, "written_by": __version__}, self._arrays)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (self._description, self._arrays)
+
+    @abstractmethod
+    def recall(self) -> tuple[Any, list[Array]]:
+        """To train on from here: facts for every lane, and arrays for the lanes to share out."""
+
+    def inherited_options(self) -> dict[str, Any]:
+        """What further training keeps unless it is told otherwise."""
+        return {name: value for name, value in self.options.items() if name != "threads"}
 
     @abstractmethod
     def predict(self, features: Any) -> Array: ...

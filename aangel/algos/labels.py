@@ -23,8 +23,14 @@ def shown(labels: Sequence[Any], most: int = 8) -> str:
     return ", ".join(str(label) for label in labels[:most]) + ", ..." * (len(labels) > most)
 
 
+def as_array(values: Any) -> Array:
+    array = np.asarray(values)
+    # Or a NaN in a list of strings would become "nan".
+    return np.asarray(values, object) if array.dtype.kind == "U" and array is not values else array
+
+
 def as_vector(values: Any, rows: int, name: str) -> Array:
-    vector = np.asarray(values)
+    vector = as_array(values)
     if vector.shape not in ((rows,), (rows, 1)):
         raise InputError(f"{name} must have one value for each of {rows} rows; got {vector.shape}")
     return vector.ravel()

@@ -26,7 +26,7 @@ PathLike = str | os.PathLike[str]
 def model_target(path: PathLike) -> Path:
     """Where a model may be saved: it replaces nothing but an earlier model or an empty file."""
     target = writable_target(path)
-    if target.exists() and not (target.is_file() and _MAGIC.startswith(_first_bytes(target))):
+    if target.exists() and not (target.is_file() and is_model(target)):
         raise InputError(f"{path} exists and is not an aangel model; choose another path")
     return target
 
@@ -49,7 +49,7 @@ def write(path: PathLike, description: dict[str, Any], arrays: dict[str, Array])
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     source = Path(path).expanduser()
     try:
-        if not _MAGIC.startswith(_first_bytes(source)):
+        if not is_model(source):
             raise InputError(f"{path} is not an aangel model")
         # A copy, because a mapping would change under us if someone copied a new model over it.
         content = np.fromfile(source, np.uint8)
@@ -81,9 +81,10 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 
-def _first_bytes(path: Path) -> bytes:
+def is_model(path: Path) -> bool:
+    """Whether the file starts as a model does, as far as it goes."""
     with path.open("rb") as file:
-        return file.read(len(_MAGIC))
+        return _MAGIC.startswith(file.read(len(_MAGIC)))
 
 
 def _aligned(size: int) -> int:

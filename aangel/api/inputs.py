@@ -1,77 +1,100 @@
 """Users' data, checked and described for a job."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from aangel.algos import labels
+from aangel.algos.algorithm import Model
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
 from aangel.data.batches import as_paths
-from aangel.data.files import find_files
-from aangel.data.matrix import MatrixSource, as_matrix
+from aangel.data.matrix import as_matrix, column_names
 from aangel.data.rows import NO_WEIGHTS
-
-_BYTES_PER_ENTRY = 8
-
-
-class Input(NamedTuple):
-    described: dict[str, Any]
-    entries: int
-    """Roughly."""
-    matrix: MatrixSource | None = None
+from aangel.launch.inputs import Input, as_pair
 
 
 class Inputs:
-    """The training and validation data of one job."""
+    """The training and validation data of one job. An initial model fixes classes and columns."""
 
-    def __init__(
-        self, classifies: bool, features: Any, found: Any, weights: Any, valid: Any
-    ) -> None:
-        self._classifies = classifies
+    def __init__(self, classifies: bool, initial: Model | None, classes: Any) -> None:
+        self._classifies, self._initial = classifies, initial
+        self.named: dict[str, Input] = {}
+        self.numbered: list[str] = []
+        """The inputs whose labels the lanes get as class numbers."""
+        self.weight_unit = 1.0
+        self.width = initial.width if initial else None
+        self.columns = initial.columns if initial else None
         self.classes: labels.Classes | None = None
-        """Known only if the client has the training labels. Lanes then get class numbers."""
-        self.named = {"train": self._input("train", features, found, weights)}
-        if valid is not None:
-            paired = isinstance(valid, tuple | list) and len(valid) == 2 and not as_paths(valid)
-            held_out, truth = valid if paired else (valid, None)
-            self.named["valid"] = self._input("valid", held_out, truth, None)
-        widths = [each.matrix.width for each in self.named.values() if each.matrix]
-        if len(set(widths)) > 1:
-            raise InputError(
-                f"the training data has {widths[0]} columns, but valid has {widths[1]}"
+        if classes is not None:
+            if not classifies:
+                raise InputError("a regression has no classes")
+            self.classes = labels.Classes(
+                labels.distinct(labels.as_vector(classes, len(classes), "classes"))
             )
+        if initial and classifies:
+            fixed = labels.Classes(initial.data["classes"])
+            if self.classes and self.classes.labels != fixed.labels:
+                known, came = labels.shown(fixed.labels), labels.shown(self.classes.labels)
+                raise InputError(f"the initial model's classes are {known}; got {came}")
+            self.classes = fixed
 
-    def _input(self, name: str, features: Any, found: Any, weights: Any) -> Input:
+    def add_training(self, features: Any, found: Any, weights: Any) -> None:
+        if as_paths(features):
+            self.width = self.columns = None  # A file may bring any id.
+        elif names := column_names(features):
+            known = self.columns or []
+            self.columns = known + [name for name in names if name not in known]
+        self._add("train", features, found, weights)
+
+    def add_validation(self, valid: Any) -> None:
+        self._add("valid", *as_pair(valid), None)
+
+    def _add(self, name: str, features: Any, found: Any, weights: Any) -> None:
         if paths := as_paths(features):
             if found is not None or weights is not None:
                 raise InputError("files bring their own labels; give no y or sample_weight")
-            files = find_files(paths)
-            return Input({"files": files}, sum(size for _, size in files) // _BYTES_PER_ENTRY)
-        matrix = as_matrix(features)
+            self.named[name] = Input.of_files(paths)
+            return
+        matrix = as_matrix(features, self.columns)
         if found is None:
             raise InputError("valid must be paths or (X, y)" if name == "valid" else "y is missing")
-        if not (rows := matrix.shape[0]):
+        rows, width = matrix.shape
+        if not rows:
             raise InputError(f"the {name} matrix has no rows")
+        if name == "valid" and self.width not in (None, width):
+            raise InputError(f"the training data has {self.width} columns, but valid has {width}")
+        if name == "train":
+            self._widen(width)
         numbers = self._numbers(name, labels.as_vector(found, rows, "y"))
-        source = MatrixSource(matrix, numbers, _weights(weights, rows))
-        return Input({"rows": rows, "entries": source.entries}, source.entries, source)
+        self.named[name] = Input.of_matrix(matrix, numbers, self._weights(weights, rows))
+
+    def _widen(self, width: int) -> None:
+        if self.width and width < self.width:
+            raise InputError(f"the initial model has {self.width} columns; got only {width}")
+        if self.width or not self._initial:
+            self.width = width
+        if self.columns and len(self.columns) != width:
+            self.columns = None
 
     def _numbers(self, name: str, found: Array) -> F64:
-        if self._classifies and name == "train":
+        if self._classifies and name == "train" and not self.classes:
             self.classes = labels.Classes(labels.distinct(found))
         if self.classes is None:
             return labels.as_numbers(found, "y")
         numbers, present = np.full(len(found), np.nan), ~labels.is_missing(found)
         numbers[present] = self.classes.numbers(found[present], f"the {name} data")
+        self.numbered.append(name)
         return numbers
 
-
-def _weights(weights: Any, rows: int) -> F64:
-    if weights is None:
-        return NO_WEIGHTS
-    vector = np.full(rows, weights) if np.isscalar(weights) else weights
-    numbers = labels.as_numbers(labels.as_vector(vector, rows, "sample_weight"), "sample_weight")
-    if not (numbers >= 0).all() or not numbers.any():
-        raise InputError("every sample_weight must be at least zero, and some above zero")
-    return np.asarray(numbers / numbers.max())
+    def _weights(self, weights: Any, rows: int) -> F64:
+        if weights is None:
+            return NO_WEIGHTS
+        vector = np.full(rows, weights) if np.isscalar(weights) else weights
+        numbers = labels.as_numbers(
+            labels.as_vector(vector, rows, "sample_weight"), "sample_weight"
+        )
+        if not (numbers >= 0).all() or not numbers.any():
+            raise InputError("every sample_weight must be at least zero, and some above zero")
+        self.weight_unit = float(numbers.max())
+        return numbers / self.weight_unit

@@ -1,17 +1,18 @@
 """One training job, checked and ready to run."""
 
+import os
 from typing import Any
 
-from aangel.algos.algorithm import Model
+from aangel.algos.algorithm import INITIAL_MODEL, Model
 from aangel.algos.catalogue import algorithm_named
 from aangel.api.inputs import Inputs
+from aangel.api.loading import load
 from aangel.base.errors import InputError
 from aangel.base.kernel import link_kernels
-from aangel.base.names import import_name
 from aangel.base.threads import available_cpus
 from aangel.launch.cluster import Cluster, EmbeddedCluster
+from aangel.launch.inputs import Input
 from aangel.launch.session import EventHandler, Session
-from aangel.program import Job
 
 _ENTRIES_PER_LANE = 400_000
 """With less than this to do, a lane costs more in messages than it saves."""
@@ -27,45 +28,73 @@ class Training:
         *,
         sample_weight: Any = None,
         valid: Any = None,
+        init_model: Any = None,
+        classes: Any = None,
         cluster: Cluster | None = None,
         on_event: EventHandler | None = None,
         **options: Any,
     ) -> None:
         self._algorithm, self._on_event = algorithm_named(algorithm), on_event
+        initial = _initial(algorithm, init_model)
+        if initial:
+            options = _inherited(initial, valid is not None) | options
         chosen = self._algorithm.options.checked(options)
         if options.get("early_stopping_rounds") and valid is None:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
         if not isinstance(cluster, Cluster | None):
             raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
-        inputs = Inputs(self._algorithm.classifies, features, labels, sample_weight, valid)
-        if cluster is None:
-            worthwhile = max(1, inputs.named["train"].entries // _ENTRIES_PER_LANE)
-            threads = chosen.threads or min(available_cpus(), worthwhile)
-            servers = max(1, min(threads, available_cpus()) // _LANES_PER_SERVER)
-            cluster = EmbeddedCluster(1, servers, threads)
-        self.cluster = cluster
-        self._matrices = {name: each.matrix for name, each in inputs.named.items() if each.matrix}
+        inputs = Inputs(self._algorithm.classifies, initial, classes)
+        inputs.add_training(features, labels, sample_weight)
+        if valid is not None:
+            inputs.add_validation(valid)
+        self.cluster = cluster or _embedded(inputs.named["train"].entries, chosen.threads)
+        self._inputs, facts = inputs.named, None
+        if initial:
+            facts, arrays = initial.recall()
+            self._inputs[INITIAL_MODEL] = Input.of_arrays(arrays)
         arguments = {
             "algorithm": algorithm,
             "options": chosen.as_dict(),
             "classes": inputs.classes.labels if inputs.classes else None,
-            "numbered": list(self._matrices) if inputs.classes else [],
-            "width": self._matrices["train"].width if "train" in self._matrices else None,
+            "partial": bool(initial) or classes is not None,
+            "initial": facts,
+            **{
+                name: vars(inputs)[name] for name in ("numbered", "weight_unit", "width", "columns")
+            },
         }
-        self._job = Job(
-            import_name(self._algorithm.program),
-            arguments,
-            {name: each.described for name, each in inputs.named.items()},
-            cluster.workers * (chosen.threads or cluster.threads),
-            chosen.sync,
-            chosen.random_state or 0,
-        )
+        self.job = self.cluster.job(self._algorithm.program, arguments, self._inputs, chosen)
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
 
     async def run(self, session: Session) -> Model:
-        async with session.run(self._job, self._matrices, self._on_event) as outcome:
+        async with session.run(self.job, self._inputs, self._on_event) as outcome:
             return await self._algorithm.collect(outcome)
 
     def wait(self) -> Model:
-        return self.cluster.run(self.run)
+        return self.cluster.wait(self.run)
+
+
+def _embedded(entries: int, threads: int | None) -> Cluster:
+    threads = threads or min(available_cpus(), max(1, entries // _ENTRIES_PER_LANE))
+    return EmbeddedCluster(1, max(1, min(threads, available_cpus()) // _LANES_PER_SERVER), threads)
+
+
+def _initial(algorithm: str, given: Any) -> Model | None:
+    """`given` is a model, its path, or a fitted estimator."""
+    if given is None:
+        return None
+    model = load(given) if isinstance(given, str | os.PathLike) else getattr(given, "model_", given)
+    if not isinstance(model, Model):
+        raise InputError(f"init_model must be a fitted model or its path; got {given!r}")
+    if model.algorithm != algorithm:
+        raise InputError(
+            f"the initial model is {model.algorithm}, so {algorithm} cannot go on from it"
+        )
+    return model
+
+
+def _inherited(initial: Model, validating: bool) -> dict[str, Any]:
+    options = initial.inherited_options()
+    if not validating and options.pop("early_stopping_rounds", None):
+        options.pop("epochs", None)  # Without the stopping rule, that was only a ceiling.
+    return options

@@ -1,6 +1,5 @@
-"""Compile modules of kernels to object files: `python -m aangel.base.compiler MODULE=PATH ...`."""
+"""Compile modules of kernels to object files: `python -m aangel.base.compiler MODULE PATH ...`."""
 
-import importlib
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from aangel.base.arrays import Layout
 from aangel.base.children import exit_with_parent
 from aangel.base.kernel import HELPERS, KERNELS, Kernel
 from aangel.base.lowering import WORD, read_argument
+from aangel.base.names import find_module
 from aangel.base.object_cache import store, target_machine
 
 # Of fast math only fused multiply-add: the rest assumes that there is no NaN, or reorders sums.
@@ -46,7 +46,7 @@ def entry_point(kernel: Kernel, dtypes: tuple[str, ...]) -> Any:
 
 
 def compile_module(name: str) -> bytes:
-    importlib.import_module(name)
+    name = find_module(name).__name__
     while HELPERS:
         register_jitable(**FLAGS)(HELPERS.pop())
     machine = target_machine()
@@ -76,6 +76,5 @@ def _exporting_only(entry: Any, symbol: str) -> Any:
 
 if __name__ == "__main__":
     exit_with_parent()
-    for job in sys.argv[1:]:
-        module_name, _, path = job.partition("=")
+    for module_name, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
         store(Path(path), compile_module(module_name))

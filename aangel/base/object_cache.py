@@ -17,6 +17,7 @@ from typing import Any
 
 from aangel.base.children import start_module
 from aangel.base.errors import JobError
+from aangel.base.names import module_name
 from aangel.base.threads import available_cpus
 
 _TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "object_cache.py")
@@ -117,13 +118,13 @@ def _compile(paths: dict[str, Path]) -> None:
     if not paths:
         return
     print("aangel: compiling kernels for this machine; this happens once", file=sys.stderr)
-    jobs = [f"{module}={path}" for module, path in paths.items()]
+    jobs = [(module_name(module), str(path)) for module, path in paths.items()]
     count = min(available_cpus(), len(jobs))
     # Our own pipeline optimises each module once; numba would do it again for every helper.
     settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0"}
     children = [
-        start_module("aangel.base.compiler", jobs[first::count], settings, stderr=subprocess.PIPE)
-        for first in range(count)
+        start_module("aangel.base.compiler", share, settings, stderr=subprocess.PIPE)
+        for share in ([word for job in jobs[at::count] for word in job] for at in range(count))
     ]
     failures = []
     try:

@@ -64,14 +64,15 @@ def real(meaning: str, *, positive: bool = False, **details: Any) -> Any:
 
 
 def choice(meaning: str, *choices: str, **details: Any) -> Any:
-    """The first choice is the default."""
+    """The first choice is the default, unless `unset` says what happens without one."""
 
     def accept(value: Any) -> str:
         _require(isinstance(value, str) and value in choices)
         return str(value)
 
     allowed = " or ".join(choices) if len(choices) < 3 else "one of " + ", ".join(choices)
-    return declare(Option(meaning, allowed, accept, str, default=choices[0], **details))
+    default = None if "unset" in details else choices[0]
+    return declare(Option(meaning, allowed, accept, str, default=default, **details))
 
 
 def switch(meaning: str) -> Any:

@@ -1,33 +1,36 @@
 """What each command does. Results go to standard output."""
 
+import asyncio
 import contextlib
 import json
 import sys
 import time
+import traceback
 from argparse import Namespace
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from aangel.algos.catalogue import ALGORITHMS
-from aangel.algos.model_file import model_target
+from aangel.algos.model_file import is_model, model_target
 from aangel.api import Training, load
 from aangel.base.atomic import replacing, writable_target
-from aangel.base.errors import InputError
+from aangel.base.errors import AangelError, InputError
+from aangel.base.names import resolve
+from aangel.base.options import Options
 from aangel.cli.csv_output import body_lines, header_line
 from aangel.cli.display import Display, describe_data, describe_round, printable
 from aangel.data.files import find_files
-from aangel.launch.cluster import LocalCluster
+from aangel.launch.cluster import ClusterOptions, EmbeddedCluster, LocalCluster
+from aangel.program import JobOptions
 
 
 def train(args: Namespace) -> None:
-    started, cluster, display = time.perf_counter(), None, Display()
+    started, display = time.perf_counter(), Display()
     model_target(args.model)  # Refused now, not after an hour of training.
-    if args.workers or args.servers:
-        cluster = LocalCluster(args.workers or 1, args.servers or 1, args.threads)
-    options = {name: getattr(args, name) for name in ALGORITHMS[args.algorithm].options.declared()}
-    extras = {"valid": args.valid, "cluster": cluster, "on_event": display.on_event}
-    training = Training(args.algorithm, args.data, **extras, **options)
+    options = _given(args, ALGORITHMS[args.algorithm].options)
+    options |= {"valid": args.valid, "init_model": args.init_model, "cluster": _cluster(args)}
+    training = Training(args.algorithm, args.data, on_event=display.on_event, **options)
     with display:
         model = training.wait()
     model.save(args.model)
@@ -37,6 +40,43 @@ def train(args: Namespace) -> None:
         print(json.dumps({"model": args.model, **sizes, **kept, "seconds": seconds}))
     else:
         print(f"saved {args.model} after {seconds:.2f} s: {describe_round(kept)}")
+
+
+def run(args: Namespace) -> None:
+    for path in map(Path, [*args.include, args.script]):
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        importable = path.is_file() or (path / "__init__.py").exists()
+        sys.path.insert(0, str(path.resolve().parent if importable else path.resolve()))
+    try:
+        program = resolve(f"{Path(args.script).resolve()}:main")
+    except AangelError:
+        raise
+    except Exception as error:
+        failure = InputError(f"{args.script} failed as it loaded: {type(error).__name__}: {error}")
+        failure.add_note("".join(traceback.format_exception(error)))
+        raise failure from None
+    options = _given(args, JobOptions) | {"valid": args.valid}
+    cluster = _cluster(args) or EmbeddedCluster(threads=options.get("threads"))
+    with Display() as display:
+        job = cluster.run(
+            program, args.passed, args.data or None, on_event=display.on_event, **options
+        )
+        result = asyncio.run(job)[0]
+    if result is not None:
+        print(json.dumps(result, default=lambda array: array.tolist()))
+
+
+def _given(args: Namespace, options: type[Options]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in options.declared() if name in args}
+
+
+def _cluster(args: Namespace) -> LocalCluster | None:
+    sizes = _given(args, ClusterOptions)
+    threads = getattr(args, "threads", None)
+    return (
+        LocalCluster(sizes.get("workers", 1), sizes.get("servers", 1), threads) if sizes else None
+    )
 
 
 def predict(args: Namespace) -> None:
@@ -51,7 +91,7 @@ def predict(args: Namespace) -> None:
 
 
 def _output(args: Namespace) -> AbstractContextManager[BinaryIO]:
-    if args.output in (None, "-"):
+    if args.output in (None, "-", "/dev/stdout"):
         return contextlib.nullcontext(sys.stdout.buffer)
     path = Path(args.output)
     if path.is_fifo() or path.is_char_device():
@@ -60,6 +100,8 @@ def _output(args: Namespace) -> AbstractContextManager[BinaryIO]:
     inputs = [Path(name) for name, _ in find_files([*args.data, args.model])]
     if target.exists() and any(map(target.samefile, inputs)):
         raise InputError(f"--output {args.output} is one of the inputs; choose another path")
+    if target.is_file() and target.stat().st_size and is_model(target):
+        raise InputError(f"--output {args.output} is a model; choose another path")
     return replacing(target)
 
 

@@ -62,6 +62,9 @@ class Display:
             self.progress(event["stage"], event["done"], event["total"])
         elif event["kind"] == "data":
             print(*map(printable, describe_data(event)), sep="\n", file=sys.stderr)
-        elif event["kind"] == "round" and time.monotonic() - self._round_at >= _ROUND_INTERVAL_S:
+        elif event["kind"] != "round":
+            fields = (f"{name} {value}" for name, value in event.items() if name != "kind")
+            print(printable("  ".join([f"{event['kind']}:", *fields])), file=sys.stderr)
+        elif time.monotonic() - self._round_at >= _ROUND_INTERVAL_S:
             self._round_at = time.monotonic()
             print(describe_round(event["record"]), file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from aangel.base.options import Option, Options
 from aangel.base.version import __version__
 from aangel.cli import commands
 from aangel.launch.cluster import ClusterOptions
+from aangel.program import JobOptions
 
 _DATA = "LIBSVM files, folders or globs"
 
@@ -19,6 +21,7 @@ class _Parser(argparse.ArgumentParser):
     def __init__(self, **settings: Any) -> None:
         self.flags: list[str] = []
         super().__init__(allow_abbrev=False, **settings)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # As in --class-weight -1:1,1:5
 
     def add_argument(self, *names: Any, **settings: Any) -> argparse.Action:
         self.flags += names
@@ -44,8 +47,24 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         one.add_argument("--model", required=True, metavar="FILE", help="where to save the model")
         one.add_argument("--valid", action="append", metavar="DATA", help="validation data")
         one.add_argument("--json", action="store_true", help="print the result as JSON")
+        one.add_argument("--init-model", metavar="FILE", help="go on from this model")
         _add_options(one, algorithm.options)
         _add_options(one, ClusterOptions)
+
+    run = _command(verbs, "run", commands.run, "call a script's main(worker, args) in every lane")
+    run.epilog = "Whatever follows -- is passed to main as args."
+    run.add_argument("script", metavar="SCRIPT.py")
+    run.add_argument("data", nargs="*", metavar="DATA", help=_DATA)
+    run.add_argument("--valid", action="append", metavar="DATA", help="validation data")
+    run.add_argument(
+        "--include",
+        action="append",
+        default=[],
+        metavar="PATH",
+        help="a module, package or folder of modules to import",
+    )
+    _add_options(run, JobOptions)
+    _add_options(run, ClusterOptions)
 
     predict = _command(verbs, "predict", commands.predict, "write predictions as CSV")
     evaluate = _command(verbs, "evaluate", commands.evaluate, "measure a model on labelled data")
@@ -59,7 +78,10 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument("--drop-missing-labels", action="store_true", help="skip unlabelled rows")
     inspect.add_argument("--top", type=int, default=20, metavar="N", help="weights to list")
 
-    args, unknown = parser.parse_known_args(arguments)
+    own, passed = list(arguments), []
+    if own[:1] == ["run"] and "--" in own:
+        own, passed = own[: own.index("--")], own[own.index("--") + 1 :]
+    args, unknown = parser.parse_known_args(own, argparse.Namespace(passed=passed))
     for word in unknown:
         if word.startswith("-"):
             flag = word.partition("=")[0]
@@ -84,7 +106,7 @@ def _add_options(parser: argparse.ArgumentParser, options: type[Options]) -> Non
         else:
             convert = functools.partial(_from_text, option)
             kind = {"type": convert, "metavar": "X", "help": option.described()}
-        parser.add_argument(flag, dest=name, default=option.default, **kind)
+        parser.add_argument(flag, dest=name, default=argparse.SUPPRESS, **kind)
 
 
 def _from_text(option: Option, text: str) -> Any:

@@ -12,10 +12,19 @@ from aangel.base.arrays import I64
 _MOST_BLOCK_ROWS = 1 << 14
 _MOST_BLOCK_ENTRIES = 1 << 22
 _RUNS_PER_BLOCK = 64
+_FINE_RUNS_PER_BLOCK = 2048
 
 
 class Deal:
-    def __init__(self, rows: int, entries: int, lanes: int, least_blocks: int, seed: int) -> None:
+    def __init__(
+        self,
+        rows: int,
+        entries: int,
+        lanes: int,
+        least_blocks: int,
+        seed: int,
+        finely: bool = False,
+    ) -> None:
         """Every lane gets `blocks_per_lane` blocks, some empty if the rows are very few."""
         self._lanes = lanes
         # A power of two, so that a rough count of entries gives the same deal as an exact one.
@@ -24,7 +33,8 @@ class Deal:
         least_blocks = min(least_blocks, rows // lanes)
         self.blocks_per_lane = max(1, least_blocks, -(-rows // (lanes * block_rows)))
         blocks = self.blocks_per_lane * lanes
-        stretches = 1 if blocks == 1 else min(_RUNS_PER_BLOCK, max(1, -(-rows // blocks)))
+        most_runs = _FINE_RUNS_PER_BLOCK if finely else _RUNS_PER_BLOCK
+        stretches = 1 if blocks == 1 else min(most_runs, max(1, -(-rows // blocks)))
         runs = stretches * blocks
         numbers = np.arange(runs + 1, dtype=np.int64)
         self.run_starts: I64 = numbers * (rows // runs) + np.minimum(numbers, rows % runs)

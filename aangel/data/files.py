@@ -31,7 +31,12 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[tuple[str, in
             matches = sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
             if not matches:
                 raise InputError(f"{pattern}: no such file or folder")
-            wanted = (path for path in map(Path, matches) if not _is_metadata(path))
+            named = Path(expanded).parts
+            wanted = (
+                path
+                for path in map(Path, matches)
+                if not any(_is_metadata(Path(part)) for part in path.parts if part not in named)
+            )
             paths = list(dict.fromkeys(file for path in wanted for file in _walk(path)))
         if not paths:
             raise InputError(f"{pattern} holds no files")

@@ -88,9 +88,9 @@ def _diagnose(text: bytes, offset: int) -> str:
     token = re.split(rb"[ \t\r\n]", text[offset : offset + 200])[0].decode(errors="replace")
     shown = repr(token[:60] + "..." * (len(token) > 60))[1:-1]
     key, colon, value = token.partition(":")
-    if before.endswith(b"\r"):
-        problem = "lines must end in LF or CRLF, not in CR alone"
-    elif not colon and not before.decode("utf-8-sig", "replace").strip():
+    if text.startswith(b"\r", offset):
+        return "lines must end in LF or CRLF, not in CR alone"
+    if not colon and not before.decode("utf-8-sig", "replace").strip():
         problem = "expected one finite number as the label"
     elif key.isascii() and key.isdigit() and int(key) >= 2**64:
         problem = "expected an index below 2^64"

@@ -45,8 +45,14 @@ def _ends_token(byte: Any) -> Any:
 
 
 @helper
+def _is_lone_return(text: Bytes, at: int) -> Any:
+    following = byte_at(text, at + 1)
+    return byte_at(text, at) == _RETURN and following != _NEWLINE and following != _RETURN
+
+
+@helper
 def _skip_blanks(text: Bytes, at: int) -> int:
-    while _is_blank(byte_at(text, at)):
+    while _is_blank(byte_at(text, at)) and not _is_lone_return(text, at):
         at += 1
     return at
 
@@ -144,6 +150,8 @@ def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: 
             rows += 1
             starts[rows] = entries
         while byte_at(text, at) != _NEWLINE:
+            if _is_lone_return(text, at):
+                return at
             at += 1
         at += 1
     totals[ROWS], totals[ENTRIES], totals[NOT_ALL_ONES] = rows, entries, valued

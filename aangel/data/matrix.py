@@ -18,8 +18,33 @@ def is_sparse(matrix: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(matrix))
 
 
-def as_matrix(features: Any) -> Any:
+def column_names(features: Any) -> list[str] | None:
+    """Those of a data frame, if they are all text."""
+    names = list(getattr(features, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def frame_values(frame: Any, wanted: list[str] | None = None) -> Any:
+    """A data frame's numbers, from the `wanted` columns in that order if it has names."""
+    names = column_names(frame)
+    if wanted and names and names != wanted:
+        if absent := [name for name in wanted if name not in names]:
+            raise InputError(f"the data has no column {absent[0]!r}, which the model needs")
+        frame = frame[wanted]
+    pandas = sys.modules.get("pandas")
+    if pandas is None or not isinstance(frame, pandas.DataFrame):
+        return frame
+    for name, dtype in frame.dtypes.items():
+        if dtype.kind in "mM" or isinstance(dtype, pandas.StringDtype):
+            raise InputError(f"features must be numbers; column {name!r} holds {dtype}")
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in frame.dtypes)
+    return frame if plain else frame.to_numpy(na_value=np.nan, dtype=object)
+
+
+def as_matrix(features: Any, columns: list[str] | None = None) -> Any:
     """A 2-D array of floats, or a CSR matrix, without a copy where it already is one."""
+    if hasattr(features, "columns"):
+        features = frame_values(features, columns)
     if is_sparse(features):
         matrix = features if features.format == "csr" else features.tocsr()
     else:

@@ -30,7 +30,7 @@ class LoopThread:
     @property
     def broken(self) -> bool:
         started = self.started
-        return started.done() and bool(started.exception() or started.result().nodes.lost.done())
+        return started.done() and bool(started.exception() or started.result().broken)
 
     def submit(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
         async def run() -> T:

@@ -43,12 +43,12 @@ _OpenCall = tuple[asyncio.Future[Any], Callable[[Any], None] | None, deque[Array
 
 
 class Connection:
-    def __init__(self, link: Link, local: str) -> None:
+    def __init__(self, link: Link, local: str, loop: asyncio.AbstractEventLoop | None = None):
         self.link = link
         self.local = local
         self.peer = "a peer"
         self.service: object = None
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop or asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.writable = asyncio.Event()
         self.writable.set()

@@ -33,6 +33,7 @@ _DTYPES = [
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 _SHAPES = [struct.Struct(f"<{ndim}Q") for ndim in range(9)]
 _BUFFER_BYTES = 1 << 16
+_ANY_TEXT = "surrogateescape"  # File names need not be UTF-8.
 
 
 class ProtocolError(JobError):
@@ -62,7 +63,7 @@ def _mentioned(code: int, extents: bytes) -> tuple[tuple[int, ...], np.dtype[Any
 
 class Encoder:
     def __init__(self) -> None:
-        self._pack = msgpack.Packer(default=self._describe).pack
+        self._pack = msgpack.Packer(default=self._describe, unicode_errors=_ANY_TEXT).pack
         self._buffers: list[bytes | memoryview] = []
         self._payload = 0
 
@@ -138,7 +139,9 @@ class Decoder:
         self._start, self._array_bytes = start + size, 0
         header = self._inbox[start : self._start]
         try:
-            body = msgpack.unpackb(header, ext_hook=self._array, strict_map_key=False)
+            body = msgpack.unpackb(
+                header, ext_hook=self._array, strict_map_key=False, unicode_errors=_ANY_TEXT
+            )
         except (ValueError, TypeError, OverflowError, IndexError, struct.error) as error:
             raise ProtocolError(f"not a frame: its header is broken ({error!r})") from None
         self._frame = (kind, call, body)

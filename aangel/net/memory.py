@@ -1,6 +1,8 @@
-"""Connections between nodes on one event loop. Arrays pass by reference, without encoding."""
+"""Connections within one process. Arrays pass by reference, without encoding."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from aangel.net.connection import Connection
@@ -12,8 +14,9 @@ class MemoryLink:
     chunk_bytes = 1 << 62
     far_end: Connection
 
-    def __init__(self) -> None:
-        self._soon = asyncio.get_running_loop().call_soon
+    def __init__(self, soon: Callable[..., object]) -> None:
+        """`soon` has the far end's loop call a function."""
+        self._soon = soon
 
     def send(self, kind: int, call: int, body: Any) -> None:
         self._soon(self.far_end.receive, kind, call, body)
@@ -23,7 +26,10 @@ class MemoryLink:
 
 
 class MemoryNetwork:
+    """Listeners share one loop. Connections may also come from the loops of other threads."""
+
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._services: dict[str, object] = {}
 
     async def listen(self, name: str, service: object) -> Listener:
@@ -36,8 +42,22 @@ class MemoryNetwork:
     async def connect(self, address: str, local: str, peer: str) -> Connection:
         if address not in self._services:
             raise ConnectionLost(f"{local} cannot reach {peer}")
-        outward, inward = MemoryLink(), MemoryLink()
-        near, far = Connection(outward, local), Connection(inward, address)
+        outward, inward = self._links(asyncio.get_running_loop())
+        near, far = Connection(outward, local), Connection(inward, address, self._loop)
         outward.far_end, inward.far_end = far, near
         near.peer, far.peer, far.service = peer, local, self._services[address]
         return near
+
+    def _links(self, caller: asyncio.AbstractEventLoop) -> tuple[MemoryLink, MemoryLink]:
+        """To the listener, and back."""
+        if caller is self._loop:
+            return MemoryLink(caller.call_soon), MemoryLink(caller.call_soon)
+        return MemoryLink(_from_afar(self._loop)), MemoryLink(_from_afar(caller))
+
+
+def _from_afar(loop: asyncio.AbstractEventLoop) -> Callable[..., None]:
+    def soon(*call: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(*call)
+
+    return soon

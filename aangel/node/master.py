@@ -26,6 +26,7 @@ class Master:
         }
         self._complete = asyncio.Event()
         self._clients: dict[int, Connection] = {}
+        self._watched: set[Connection] = set()
 
     async def serve(self, network: Network) -> None:
         """Runs until it is cancelled."""
@@ -57,12 +58,19 @@ class Master:
             raise JobError(f"{missing} did not join within {JOIN_TIMEOUT_S} s") from None
         return [server.address for server in self._present("server")]
 
+    async def on_open(self, client: Connection, number: int, lanes: int, borrowed: Any) -> None:
+        """Make room on the servers for a job's tables, until `release` or the client's end."""
+        self._clients[number], servers = client, self._present("server")
+        if client not in self._watched:
+            self._watched.add(client)
+            client.closed.add_done_callback(lambda _: self._release_all(client))
+        opening = ("open", number, len(servers), lanes, borrowed)
+        await asyncio.gather(*(server.connection.call(*opening) for server in servers))
+
     async def on_run(self, client: Connection, number: int, fields: list[Any]) -> list[Any]:
         """Each lane's result, or the first failure. Either way the client then calls `release`."""
         job, workers, servers = Job(*fields), self._present("worker"), self._present("server")
-        self._clients[number] = client
-        opening = ("open", number, len(servers), job.lanes, job.sync)
-        await asyncio.gather(*(server.connection.call(*opening) for server in servers))
+        await self.on_open(client, number, job.lanes, job.borrowed)
         if number not in self._clients:
             return []
         addresses = [server.address for server in servers]
@@ -89,6 +97,11 @@ class Master:
         if number not in self._clients:
             raise JobError("the job was stopped")
         return self._clients[number].call("fetch", number, *request)
+
+    def _release_all(self, client: Connection) -> None:
+        self._watched.discard(client)
+        for number in [number for number, owner in self._clients.items() if owner is client]:
+            self.on_release(client, number)
 
     def _present(self, role: str) -> list[_Member]:
         return [member for member in self._members[role] if member]

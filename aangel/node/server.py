@@ -1,12 +1,13 @@
 """A server: holds its partitions of each running job's tables."""
 
+from typing import Any
+
 from aangel.base.errors import JobError
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.net.network import Network
 from aangel.node.member import Member
 from aangel.ps.service import TableService
-from aangel.sync.modes import CONTROLLERS
 
 
 class ServerNode(Member):
@@ -25,9 +26,10 @@ class ServerNode(Member):
             while self._jobs:
                 self._jobs.popitem()[1].close()
 
-    def on_open(self, _: Connection, number: int, servers: int, lanes: int, sync: str) -> None:
-        controller = CONTROLLERS[sync]
-        self._jobs[number] = TableService(self._rank, servers, lanes, controller, self._compute)
+    def on_open(self, _: Connection, number: int, servers: int, lanes: int, borrowed: Any) -> None:
+        owner, names = borrowed or (number, [])
+        lent = {name: self._jobs[owner].stores[name] for name in names}
+        self._jobs[number] = TableService(self._rank, servers, lanes, self._compute, lent)
 
     def on_attach(self, connection: Connection, number: int, name: str, lanes: list[int]) -> None:
         if number not in self._jobs:

@@ -1,9 +1,10 @@
 """A worker: runs its lanes of each job."""
 
 import asyncio
+import inspect
 from typing import Any
 
-from aangel.base.errors import JobError
+from aangel.base.errors import InputError, JobError
 from aangel.base.names import resolve
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
@@ -43,6 +44,8 @@ class WorkerNode(Member):
         self, master: Connection, number: int, job: Job, lanes: list[int], addresses: list[str]
     ) -> list[Any]:
         program, mailboxes = resolve(job.program), Mailboxes()
+        if not inspect.iscoroutinefunction(program):
+            raise InputError(f"{job.program} must be an `async def` that takes (worker, args)")
 
         async def run_lane(client: Client) -> Any:
             try:

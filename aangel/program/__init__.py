@@ -1,29 +1,50 @@
 """The API that a training program sees. A program is `async def main(worker, args)`."""
 
+from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
-from aangel.program import optimizers
 from aangel.program.dataset import Dataset, IndexedBlock
 from aangel.program.job import Job, JobOptions, Outcome
 from aangel.program.worker import Worker
+from aangel.ps import functions
+from aangel.ps.client import Pending
+from aangel.ps.gradient_rules import FTRL, SGD, AdaGrad, Adam
 from aangel.ps.index import Index
 from aangel.ps.pull import Pull
+from aangel.ps.rules import Mean, Rule, Sum
 from aangel.ps.stores import Part
+from aangel.ps.table import Table
 from aangel.ps.tables import DenseTable, SparseTable
+from aangel.sync import optimizers
+from aangel.sync.controller import Apply, Controller
 from aangel.sync.merge import merge_divisor
 
 __all__ = [
+    "FTRL",
+    "SGD",
+    "AdaGrad",
+    "Adam",
+    "Apply",
     "Block",
+    "Controller",
     "Dataset",
     "DenseTable",
     "Index",
     "IndexedBlock",
     "Job",
     "JobOptions",
+    "Mean",
     "Outcome",
     "Part",
+    "Pending",
     "Pull",
+    "Rule",
     "SparseTable",
+    "Sum",
+    "Table",
     "Worker",
+    "functions",
+    "helper",
+    "kernel",
     "merge_divisor",
     "optimizers",
 ]

@@ -13,7 +13,7 @@ from aangel.base.errors import InputError
 from aangel.data.block import Block, BlockBuilder
 from aangel.data.deal import Deal
 from aangel.data.files import Text
-from aangel.data.libsvm import LibsvmReader
+from aangel.data.libsvm import LibsvmReader, spans_in_order
 from aangel.data.rows import Rows
 from aangel.ps.index import Index
 
@@ -34,14 +34,19 @@ class Dataset(ABC):
         self._worker, self._name = worker, name
 
     async def load(
-        self, least_blocks: int = 1, labelled_only: bool = False, keyspace: str = "keys"
+        self,
+        least_blocks: int = 1,
+        labelled_only: bool = False,
+        keyspace: str = "keys",
+        finely: bool = False,
     ) -> list[IndexedBlock]:
         """This lane's blocks. This is a collective.
 
         Every lane gets the same number of blocks, and each block is a fair sample of the rows.
+        `finely` samples in runs of a few rows instead of a few hundred, which is slower.
         """
         worker = self._worker
-        deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed)
+        deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed, finely)
         builder = BlockBuilder(worker.random(), labelled_only)
 
         def prepare(read: Callable[[], Rows]) -> IndexedBlock:
@@ -80,6 +85,8 @@ class FileDataset(Dataset):
         )
         counts = np.array(await worker.gather([len(offsets), entries]))
         if not counts[:, 0].any():
+            # What looks like one long comment may be lines that end in CR, which this names.
+            await worker.compute(LibsvmReader(text).read, [next(spans_in_order(text))])
             raise InputError(f"{text}: no rows found")
         dataset = cls(worker, name, *counts.sum(axis=0).tolist())
         dataset._text, dataset._row_offsets = text, offsets

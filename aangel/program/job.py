@@ -4,10 +4,10 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from aangel.base.names import import_name
 from aangel.base.options import Options, choice, integer
 from aangel.ps.client import Client
-from aangel.ps.tables import run_on_servers
-from aangel.sync.modes import CONTROLLERS
+from aangel.sync.modes import CONTROLLERS, DEFAULT_STALENESS
 
 
 @dataclasses.dataclass(frozen=True)
@@ -19,6 +19,12 @@ class JobOptions(Options):
         "Threads in each worker", least=1, most=1024, unset="the cores, divided among the workers"
     )
     sync: str = choice("When a lane sees the other lanes' updates", *CONTROLLERS)
+    staleness: int = integer(
+        "Clocks by which a lane may lead the slowest, under ssp and dynsgd",
+        least=0,
+        most=1 << 30,
+        default=DEFAULT_STALENESS,
+    )
 
 
 class Job(NamedTuple):
@@ -31,6 +37,9 @@ class Job(NamedTuple):
     """How many copies of the program run. They are dealt out to the worker processes."""
     sync: str = "bsp"
     seed: int = 0
+    staleness: int = DEFAULT_STALENESS
+    borrowed: tuple[int, list[str]] | None = None
+    """Another job's number, and those of its tables that this one may open by name."""
 
 
 class Outcome:
@@ -42,6 +51,9 @@ class Outcome:
         self.compute = client.compute
         self._client = client
 
-    async def run(self, function: Callable[..., Any], tables: list[str], *args: Any) -> list[Any]:
-        """Like `SparseTable.run`, with the tables given by name."""
-        return await run_on_servers(self._client, function, tables, args)
+    async def ask(self, function: Callable[..., Any], tables: list[str], *args: Any) -> list[Any]:
+        """Like `Table.ask`, with the tables given by name."""
+        request = (self._client.lane, import_name(function), tables, args)
+        return [
+            each for results in await self._client.call_all("ask", *request) for each in results
+        ]

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Generator
+from typing import Any, Generic, TypeVar
 
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.net.network import Network
 
+T = TypeVar("T")
 PUSH_BUDGET_BYTES = 64 << 20
 INDEX_BUDGET_BYTES = 1 << 30
 
@@ -31,13 +32,29 @@ async def attached(
             server.close()
 
 
+class Pending(Generic[T]):
+    """Calls that have been sent. Await this for their result."""
+
+    def __init__(self, calls: "list[asyncio.Future[Any]]", result: Callable[[list[Any]], T]):
+        self._calls, self._result = calls, result
+
+    def done(self) -> bool:
+        return all(call.done() for call in self._calls)
+
+    def __await__(self) -> Generator[Any, None, T]:
+        answers = []
+        for call in self._calls:
+            answers.append((yield from call))
+        return self._result(answers)
+
+
 class Client:
     def __init__(self, servers: list[Connection], lane: int, compute: Compute) -> None:
         self.servers, self.lane, self.compute = servers, lane, compute
         self.push_budget_bytes = PUSH_BUDGET_BYTES
         self.index_budget_bytes = INDEX_BUDGET_BYTES
         """What the servers will still remember of this lane's key lists."""
-        self.index_numbers = itertools.count()
+        self.index_numbers, self.meeting_numbers = itertools.count(), itertools.count()
         self._receipts: deque[tuple[list[asyncio.Future[Any]], int]] = deque()
         self._unconfirmed_bytes = 0
 
@@ -59,9 +76,8 @@ class Client:
                 self._receipts.popleft()
                 self._unconfirmed_bytes -= size
 
-    async def call_all(self, method: str, *arguments: Any) -> list[Any]:
-        answers = [server.call(method, *arguments) for server in self.servers]
-        return [await answer for answer in answers]
+    def call_all(self, method: str, *arguments: Any) -> Pending[list[Any]]:
+        return Pending([server.call(method, *arguments) for server in self.servers], list)
 
     async def finish(self) -> None:
         """Leave the job: no read or collective waits for this lane any more."""

@@ -1,19 +1,24 @@
-"""Collectives, as a lane sees them. Every lane must make the same calls in the same order."""
+"""Collectives, as a lane sees them. Every lane must make the same calls in the same order.
+
+A collective is also a barrier on every server. While a lane waits in one it holds nobody's reads
+up, and afterwards all lanes are in the same clock of each table, with every earlier clock applied.
+"""
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Iterable
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from aangel.base.errors import InputError
+from aangel.base.errors import InputError, JobError
 from aangel.net.connection import Connection
-from aangel.ps.client import Client
-from aangel.ps.meetings import REDUCTIONS, detached
+from aangel.ps.client import Client, Pending
+from aangel.ps.meetings import BARRIER, REDUCTIONS, detached
 
 T = TypeVar("T")
+Operation = Literal["sum", "min", "max"]
 _MAILBOX_MESSAGES = 8
+_END = (-1, None)
 
 
 class Mailboxes:
@@ -24,7 +29,10 @@ class Mailboxes:
 
     async def on_deliver(self, _: Connection, lane: int, number: int, *message: Any) -> None:
         sender, value = message
-        await self.open[lane, number].put((sender, value))
+        if (lane, number) in self.open:
+            await self.open[lane, number].put((sender, value))
+        if (lane, number) not in self.open:
+            raise JobError(f"lane {lane} left an exchange before lane {sender}'s values had come")
 
 
 class Collectives:
@@ -32,19 +40,24 @@ class Collectives:
 
     def __init__(self, client: Client, lanes: int, mailboxes: Mailboxes) -> None:
         self._client, self._lanes, self._mailboxes = client, lanes, mailboxes
-        self._numbers = itertools.count()
+
+    async def barrier(self) -> None:
+        """Wait for every lane that has not finished."""
+        await self._meet(BARRIER, None)
 
     async def gather(self, value: T) -> list[T]:
         """Every lane's value, in lane order."""
-        values: list[T] = await self._meet(next(self._numbers), "gather", value)
+        values: list[T] = await self._meet("gather", value)
         return values
 
-    async def reduce(self, value: T, operation: Literal["sum", "min", "max"] = "sum") -> T:
+    async def reduce(self, value: T, operation: Operation = "sum") -> T:
         """The lanes' values combined, element by element and key by key, in lane order."""
-        if operation not in REDUCTIONS:
-            raise InputError(f"operation must be one of {', '.join(REDUCTIONS)}; got {operation!r}")
-        total: T = await self._meet(next(self._numbers), operation, value)
+        total: T = await self._meet(_reduction(operation), value)
         return total
+
+    def reduce_later(self, value: T, operation: Operation = "sum") -> Pending[T]:
+        """Like `reduce`, but no barrier: the lane works on, and awaits the result when it likes."""
+        return self._meet(_reduction(operation), value, rest=False)
 
     async def broadcast(self, value: T, root: int = 0) -> T:
         """The value of lane `root`."""
@@ -57,17 +70,20 @@ class Collectives:
 
         One sender's values keep their order. A slow receiver slows its senders down.
         """
-        opening, closing = next(self._numbers), next(self._numbers)
+        numbers = self._client.meeting_numbers
+        opening, closing = next(numbers), next(numbers)
         mailbox: asyncio.Queue[tuple[int, Any]] = asyncio.Queue(_MAILBOX_MESSAGES)
         self._mailboxes.open[self._client.lane, opening] = mailbox
         sending = asyncio.create_task(self._send_all(outgoing, opening, closing, mailbox))
         try:
-            while (message := await mailbox.get())[0] >= 0:
+            while (message := await mailbox.get()) is not _END:
                 yield message
             await sending
         finally:
             sending.cancel()
             del self._mailboxes.open[self._client.lane, opening]
+            while not mailbox.empty():  # Wakes the deliveries that wait for room.
+                mailbox.get_nowait()
 
     async def _send_all(
         self,
@@ -79,7 +95,7 @@ class Collectives:
         client = self._client
         in_flight: dict[int, asyncio.Future[Any]] = {}
         try:
-            await self._meet(opening, "gather", None)
+            await self._meet("gather", None, opening)
             for receiver, value in outgoing:
                 if not isinstance(receiver, int | np.integer) or not 0 <= receiver < self._lanes:
                     raise InputError(f"the job has {self._lanes} lanes; got lane {receiver!r}")
@@ -90,12 +106,27 @@ class Collectives:
                 in_flight[receiver] = server.call("forward", *message)
             for delivery in in_flight.values():
                 await delivery
-            await self._meet(closing, "gather", None)
+            await self._meet("gather", None, closing, rest=False)
         except Exception:
-            await mailbox.put((-1, None))
+            await mailbox.put(_END)
             raise
-        await mailbox.put((-1, None))
+        await mailbox.put(_END)
 
-    async def _meet(self, number: int, kind: str, value: Any) -> Any:
-        server = self._client.servers[number % len(self._client.servers)]
-        return detached(await server.call("meet", self._client.lane, number, kind, detached(value)))
+    def _meet(
+        self, kind: str, value: Any, number: int | None = None, rest: bool = True
+    ) -> Pending[Any]:
+        """The values meet on one server, and the lanes on all the others too if they `rest`."""
+        lane, servers = self._client.lane, self._client.servers
+        number = next(self._client.meeting_numbers) if number is None else number
+        home = servers[number % len(servers)]
+        calls = [home.call("meet", lane, number, kind, detached(value), rest)]
+        if rest:
+            others = (server for server in servers if server is not home)
+            calls += [server.call("meet", lane, number, BARRIER, None, rest) for server in others]
+        return Pending(calls, lambda answers: detached(answers[0]))
+
+
+def _reduction(operation: str) -> str:
+    if operation not in REDUCTIONS:
+        raise InputError(f"operation must be one of {', '.join(REDUCTIONS)}; got {operation!r}")
+    return operation

@@ -17,7 +17,20 @@ class Work:
     writes: bool
     table: str | None = None
     """The one table that it touches; None if it may touch any, or the keys that they share."""
-    result: "asyncio.Future[Any] | None" = None
+    asked: bool = True
+    """Whether somebody will hear how it went."""
+    outcome: tuple[Any, BaseException | None] | None = None
+    waiter: "asyncio.Future[Any] | None" = None
+
+    def answer(self) -> Any:
+        """The result if the work is done already, and otherwise a future of it."""
+        if self.outcome is None:
+            self.waiter = asyncio.get_running_loop().create_future()
+            return self.waiter
+        value, error = self.outcome
+        if error:
+            raise error
+        return value
 
     def conflicts(self, other: "Work") -> bool:
         shared = self.table is None or other.table is None or self.table == other.table
@@ -59,15 +72,17 @@ class Gate:
             self._admit()
 
     def _settle(self, work: Work, value: Any, error: BaseException | None) -> None:
-        if error and work.writes:
-            # A write may have been half done, so nothing after it can be trusted.
+        if error and not work.asked:
+            # An update is lost or half done, so nothing after it can be trusted.
             self._damage = error
-        if work.result is None or work.result.done():
-            return
-        if error:
-            work.result.set_exception(error)
+        if work.waiter is None:
+            work.outcome = (value, error)
+        elif work.waiter.done():
+            pass
+        elif error:
+            work.waiter.set_exception(error)
         else:
-            work.result.set_result(value)
+            work.waiter.set_result(value)
 
 
 def _attempt(function: Callable[[], Any]) -> tuple[Any, Exception | None]:

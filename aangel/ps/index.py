@@ -54,20 +54,22 @@ class Index:
         return len(self.keys)
 
     def register(self, lists_to_come: int = 0) -> None:
-        """Send the keys now, if the lane's budget allows; otherwise they go with every message.
+        """Send the keys now. Past the lane's budget, they go again with every message.
 
         The first pull or push does this. `lists_to_come` guesses how many like this one all lanes
         will still send, so that the servers' tables grow in few steps.
         """
         client, size = self.client, 4 * len(self)
-        if self._registered or size > client.index_budget_bytes:
+        if self._registered:
             return
-        client.index_budget_bytes -= size
-        self._registered, number = True, next(client.index_numbers)
+        self._registered, number = True, None
+        if size <= client.index_budget_bytes:
+            client.index_budget_bytes -= size
+            number = next(client.index_numbers)
         for server, (places, keys) in enumerate(self._shares):
             request = (client.lane, self.keyspace, number, keys, lists_to_come)
             client.servers[server].post("register", *request)
-            self._shares[server] = Share(places, number)
+            self._shares[server] = Share(places, keys if number is None else number)
 
     def shares(self) -> list[Share]:
         if not self._registered:

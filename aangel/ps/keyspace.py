@@ -33,18 +33,23 @@ class Selection(NamedTuple):
     size: int
     slots: Callable[[], U32]
     """Call this inside the gate."""
+    registered: bool = True
 
 
 class Keyspace:
-    def __init__(self, gate: Gate) -> None:
-        self.gate = gate
-        self.known = KeyMap()
+    """One job's view. Jobs that share tables share the gate and the keys, but not their lists."""
+
+    def __init__(self, gate: Gate, known: KeyMap) -> None:
+        self.gate, self.known = gate, known
         self._lists: dict[tuple[int, int], Selection] = {}
         self._arena = Arena()
 
-    def register(self, lane: int, number: int, keys: Any, lists_to_come: int) -> None:
-        slots = self._arena.take(len(_checked_keys(keys)), np.uint32)
-        self._lists[lane, number] = Selection(len(slots), lambda: slots)
+    def register(self, lane: int, number: int | None, keys: Any, lists_to_come: int) -> None:
+        """Give the keys slots and, unless `number` is None, remember those as a list."""
+        allocate = np.empty if number is None else self._arena.take
+        slots = allocate(len(_checked_keys(keys)), np.uint32)
+        if number is not None:
+            self._lists[lane, number] = Selection(len(slots), lambda: slots)
 
         def find_slots() -> None:
             known, before = self.known, len(self.known)
@@ -52,7 +57,7 @@ class Keyspace:
             # Later lists bring no more new keys than this one did, if they are like it.
             known.expected = len(known) + (len(known) - before) * lists_to_come
 
-        self.gate.enter(Work(find_slots, 3 * len(slots), writes=True))
+        self.gate.enter(Work(find_slots, 3 * len(slots), writes=True, asked=False))
 
     def select(self, lane: int, wanted: Any, create: bool) -> Selection:
         """`wanted` is an array of keys, or the number of a list that the lane registered."""
@@ -61,4 +66,4 @@ class Keyspace:
                 raise JobError(f"lane {lane} registered no key list {wanted}")
             return self._lists[lane, wanted]
         keys, look_up = _checked_keys(wanted), self.known.add if create else self.known.find
-        return Selection(len(keys), lambda: look_up(keys))
+        return Selection(len(keys), lambda: look_up(keys), registered=False)

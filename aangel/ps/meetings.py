@@ -1,4 +1,4 @@
-"""A server's half of the collectives. Every lane's n-th collective meets on the same server."""
+"""A server's half of the collectives: every lane's n-th collective is one meeting."""
 
 import asyncio
 import functools
@@ -14,6 +14,8 @@ REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
+BARRIER, RUN = _NEED_NO_VALUES = ("barrier", "server-side function")
+"""The kinds of meeting at which a lane that has finished counts as present."""
 
 
 def detached(value: Any) -> Any:
@@ -48,33 +50,46 @@ class _Meeting:
 
 
 class Meetings:
-    def __init__(self, lanes: int) -> None:
-        self._lanes = lanes
+    """`conclude` is told each meeting's kind and values once all are in, and gives its result."""
+
+    def __init__(self, lanes: int, conclude: Callable[[str, list[Any]], Any]) -> None:
+        self._lanes, self._conclude = lanes, conclude
         self._open: dict[int, _Meeting] = {}
-        self._finished: set[int] = set()
+        self.finished: set[int] = set()
 
     def join(self, lane: int, number: int, kind: str, value: Any) -> "asyncio.Future[Any]":
-        """`kind` is `gather` or a reduction. Values combine in lane order, so runs repeat."""
         meeting = self._open.get(number) or self._open.setdefault(number, _Meeting(kind))
         if kind != meeting.kind:
             raise JobError(f"lane {lane} called {kind} where others called {meeting.kind}")
         meeting.values[lane] = value
-        if len(meeting.values) == self._lanes:
-            values = [meeting.values[each] for each in range(self._lanes)]
-            if kind != "gather":
-                values = functools.reduce(functools.partial(_combine, REDUCTIONS[kind]), values)
-            self._open.pop(number).result.set_result(values)
-        else:
-            self._fail_if_abandoned(number)
+        self._review(number)
         return meeting.result
 
     def finish(self, lane: int) -> None:
-        self._finished.add(lane)
+        self.finished.add(lane)
         for number in list(self._open):
-            self._fail_if_abandoned(number)
+            self._review(number)
 
-    def _fail_if_abandoned(self, number: int) -> None:
-        if missing := sorted(self._finished - self._open[number].values.keys()):
-            meeting = self._open.pop(number)
-            message = f"lane {missing[0]} finished while others wait for it in a {meeting.kind}"
-            meeting.result.set_exception(JobError(message))
+    def _review(self, number: int) -> None:
+        meeting = self._open[number]
+        gone = self.finished - meeting.values.keys()
+        needs_all = meeting.kind not in _NEED_NO_VALUES
+        if len(meeting.values) + len(gone) < self._lanes and not (gone and needs_all):
+            return
+        del self._open[number]
+        try:
+            if gone and needs_all:
+                raise JobError(
+                    f"lane {min(gone)} finished while others wait for it in a {meeting.kind}"
+                )
+            values = [meeting.values[lane] for lane in sorted(meeting.values)]
+            meeting.result.set_result(self._conclude(meeting.kind, values))
+        except Exception as error:
+            meeting.result.set_exception(error)
+
+
+def combined(kind: str, values: list[Any]) -> Any:
+    """Values combine in lane order, so runs repeat."""
+    if kind not in REDUCTIONS:
+        return values
+    return functools.reduce(functools.partial(_combine, REDUCTIONS[kind]), values)

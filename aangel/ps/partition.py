@@ -4,13 +4,13 @@ Partitions depend on the table alone, never on the number of servers. Partition 
 p mod servers.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from aangel.base.arrays import I64, U32, Ids
 from aangel.base.errors import InputError
-from aangel.base.kernel import kernel
+from aangel.base.kernel import helper, kernel
 
 DTYPES = ("float32", "float64", "int32", "int64")
 HASH_PARTITION_BITS = 12
@@ -82,14 +82,18 @@ def dense_pieces(spec: DenseSpec, start: int, stop: int, server: int, servers: i
     return pieces
 
 
+@helper
+def mixed(word: Any) -> Any:
+    """The finaliser of splitmix64: unrelated to the hash that places keys within a server."""
+    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return word ^ (word >> np.uint64(31))
+
+
 @kernel
 def _find_owners(keys: Ids, server_of: U32, owners: U32) -> None:
-    # The finaliser of splitmix64: unrelated to the hash that places keys within a server.
     for at in range(len(keys)):
-        key = np.uint64(keys[at])
-        mixed = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        owners[at] = server_of[mixed >> np.uint64(64 - HASH_PARTITION_BITS)]
+        owners[at] = server_of[mixed(np.uint64(keys[at])) >> np.uint64(64 - HASH_PARTITION_BITS)]
 
 
 @kernel

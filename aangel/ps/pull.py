@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Generator
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,14 @@ from aangel.ps.partition import SparseSpec
 
 
 class Pull:
-    """`async for ready in pull` runs whenever more has come: `pull.values[:ready]` is in place."""
+    """`async for ready in pull` runs whenever more has come: `pull.values[:ready]` is in place.
 
-    def __init__(self, client: Client, spec: SparseSpec, shares: list[Share], rows: int) -> None:
+    `await pull` gives all the rows.
+    """
+
+    def __init__(
+        self, client: Client, spec: SparseSpec, shares: list[Share], rows: int, ahead: bool
+    ) -> None:
         self.values: Array = np.empty((rows, spec.width), spec.dtype)
         self._compute = client.compute
         self._places = [share.places for share in shares]
@@ -36,7 +41,7 @@ class Pull:
             if places is None and step < rows:
                 into = deque(self.values[at : at + step] for at in range(0, rows, step))
             arrived = functools.partial(self._arrived, server)
-            request = (client.lane, spec.name, (wanted, step))
+            request = (client.lane, spec.name, (wanted, step), ahead)
             self._calls.append(connection.call("pull", *request, on_chunk=arrived, into=into))
             self._calls[-1].add_done_callback(self._wake)
 
@@ -46,8 +51,8 @@ class Pull:
             ready = await self._more_than(ready)
             yield ready
 
-    async def complete(self) -> Array:
-        await self._more_than(len(self.values) - 1)
+    def __await__(self) -> Generator[Any, None, Array]:
+        yield from self._more_than(len(self.values) - 1).__await__()
         return self.values
 
     async def _more_than(self, rows: int) -> int:

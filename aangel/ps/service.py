@@ -1,55 +1,26 @@
 """The calls that one server answers for one job."""
 
 import asyncio
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from aangel.base.errors import InputError, JobError
+from aangel.base.keymap import KeyMap
 from aangel.base.names import resolve
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.ps.gate import Gate, Work
 from aangel.ps.keyspace import Keyspace
-from aangel.ps.meetings import Meetings
+from aangel.ps.meetings import BARRIER, RUN, Meetings, combined
 from aangel.ps.partition import DenseSpec, SparseSpec, check_spec
+from aangel.ps.rules import check_pair
+from aangel.ps.served import OBSERVER, ServedTable, function_work
 from aangel.ps.stores import DenseStore, SparseStore
-from aangel.sync.controller import Apply, Controller, Instructions
+from aangel.sync.modes import controller_named
 
-OBSERVER = -1
-"""In place of a lane: a reader that has no clock, and sees whatever has been applied."""
-
-
-class _Table(NamedTuple):
-    store: SparseStore | DenseStore
-    controller: Controller
-
-    def follow(self, instructions: Instructions) -> None:
-        for instruction in instructions:
-            if isinstance(instruction, Apply):
-                self.store.gate.enter(_together(instruction.updates))
-            else:
-                self.store.gate.enter(instruction.read)
-
-    def read(self, lane: int, work: Work) -> "asyncio.Future[Any]":
-        result = work.result = asyncio.get_running_loop().create_future()
-        if lane == OBSERVER:
-            self.store.gate.enter(work)
-        else:
-            self.follow(self.controller.read(lane, work))
-        return result
-
-
-def _together(updates: list[Work]) -> Work:
-    if len(updates) == 1:
-        return updates[0]
-
-    def apply() -> None:
-        for update in updates:
-            update.function()
-
-    table = updates[0].table if all(update.table for update in updates) else None
-    return Work(apply, sum(update.size for update in updates), True, table)
+Store = SparseStore | DenseStore
+_DENSE = "dense tables"
+"""Dense tables have no keys, but share a gate so that one function can take several."""
 
 
 def _nothing() -> None:
@@ -58,19 +29,18 @@ def _nothing() -> None:
 
 class TableService:
     def __init__(
-        self,
-        server: int,
-        servers: int,
-        lanes: int,
-        controller: Callable[[int], Controller],
-        compute: Compute,
+        self, server: int, servers: int, lanes: int, compute: Compute, lent: Mapping[str, Store]
     ) -> None:
-        self._place = (server, servers)
-        self._lanes, self._controller, self._compute = lanes, controller, compute
-        self._tables: dict[str, _Table] = {}
+        """`lent` has another job's stores, which this one's tables of the same names are."""
+        self._place, self._lanes, self._compute = (server, servers), lanes, compute
+        self.stores = dict(lent)
+        self.tables: dict[str, ServedTable] = {}
         self._keyspaces: dict[str, Keyspace] = {}
-        self._meetings = Meetings(lanes)
-        self._finished: set[int] = set()
+        for store in lent.values():
+            known = store.known if isinstance(store, SparseStore) else KeyMap()
+            self._keyspaces[getattr(store.spec, "keyspace", _DENSE)] = Keyspace(store.gate, known)
+        self._meetings = Meetings(lanes, self._conclude)
+        self._resting: set[int] = set()
         self._homes: dict[int, Connection] = {}
         self._connections: list[Connection] = []
 
@@ -83,83 +53,115 @@ class TableService:
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
-        self._tables.clear()
-        self._keyspaces.clear()
+        for held in (self.stores, self.tables, self._keyspaces):
+            held.clear()
 
-    def on_create(self, _: Connection, dense: bool, fields: list[Any]) -> None:
+    def on_create(
+        self, _: Connection, dense: bool, fields: list[Any], rule: list[Any], mode: list[Any]
+    ) -> bool:
+        """Returns whether the table's pulls can be prefetched."""
         spec = DenseSpec(*fields) if dense else SparseSpec(*fields)
         check_spec(spec)
-        if spec.name in self._tables:
-            if (existing := self._tables[spec.name].store.spec) != spec:
-                raise InputError(f"table {spec.name} exists as {existing}; got {spec}")
-            return
-        store = (
-            DenseStore(spec, Gate(self._compute), *self._place)
-            if isinstance(spec, DenseSpec)
-            else SparseStore(spec, self._keyspace(spec.keyspace))
-        )
-        table = self._tables[spec.name] = _Table(store, self._controller(self._lanes))
-        for lane in self._finished:
-            table.controller.finish(lane)
+        arithmetic, (sync, staleness) = resolve(rule[0])(**rule[1]), mode
+        controller, name = controller_named(sync), spec.name
+        check_pair(name, spec.dtype, arithmetic, sync, controller)
+        keyspace = self._keyspace(getattr(spec, "keyspace", _DENSE))
+        if name not in self.stores:
+            self.stores[name] = (
+                DenseStore(spec, arithmetic, keyspace.gate, *self._place)
+                if isinstance(spec, DenseSpec)
+                else SparseStore(spec, arithmetic, keyspace.gate, keyspace.known)
+            )
+        if ((store := self.stores[name]).spec, store.rule) != (spec, arithmetic):
+            raise InputError(
+                f"table {name} exists as {store.spec} with {store.rule}; "
+                f"got {spec} with {arithmetic}"
+            )
+        if name not in self.tables:
+            self.tables[name] = ServedTable(store, keyspace, controller(self._lanes, staleness))
+            for lane in self._meetings.finished:
+                self.tables[name].controller.finish(lane)
+            for lane in self._resting:
+                self.tables[name].controller.rest(lane)
+        table = self.tables[name]
+        if (type(table.controller), table.controller.staleness) != (controller, staleness):
+            raise InputError(f"table {name} exists with another sync or staleness")
+        return table.prefetches
 
     def on_register(self, _: Connection, lane: int, keyspace: str, *details: Any) -> None:
         self._keyspace(keyspace).register(lane, *details)
 
-    def on_pull(self, _: Connection, lane: int, name: str, wanted: Any) -> "asyncio.Future[Any]":
-        table = self._table(name)
-        return table.read(self._lane(lane, OBSERVER), table.store.reader(lane, wanted))
+    def on_pull(self, _: Connection, lane: int, name: str, wanted: Any, ahead: bool = False) -> Any:
+        table, lane = self._table(name), self._lane(lane, OBSERVER)
+        return table.read(lane, table.store.reader(table.keyspace, lane, wanted), bool(ahead))
 
     def on_push(
         self, _: Connection, lane: int, name: str, wanted: Any, change: Any, clock: bool
     ) -> None:
         table, lane = self._table(name), self._lane(lane)
         if change is not None:
-            table.follow(table.controller.push(lane, table.store.writer(lane, wanted, change)))
+            update = table.store.update(table.keyspace, lane, wanted, change)
+            table.follow(table.controller.push(lane, update))
         if clock:
             table.follow(table.controller.clock(lane))
 
-    def on_receipt(self, _: Connection, lane: int, name: str) -> "asyncio.Future[Any]":
+    def on_receipt(self, _: Connection, lane: int, name: str) -> Any:
         """Answered once the lane could read, so a lane that runs ahead spends its push budget."""
-        return self._table(name).read(self._lane(lane), Work(_nothing, 0, False, name))
+        work = Work(_nothing, 0, False, name)
+        return self._table(name).read(self._lane(lane, OBSERVER), work, values=False)
 
-    def on_run(
+    def on_ask(
         self, _: Connection, lane: int, function: str, names: list[str], arguments: list[Any]
-    ) -> "asyncio.Future[Any]":
+    ) -> Any:
         tables = [self._table(name) for name in names]
-        stores = [table.store for table in tables if isinstance(table.store, SparseStore)]
-        if len(stores) < len(tables) or len({store.gate for store in stores}) != 1:
-            raise InputError(f"{function} needs sparse tables of one keyspace; got {names}")
-
-        def run() -> Any:
-            return resolve(function)(*(store.part() for store in stores), *arguments)
-
-        return tables[0].read(self._lane(lane, OBSERVER), Work(run, math.inf, writes=True))
+        work = function_work(function, tables, arguments, writes=False)
+        return tables[0].read(self._lane(lane, OBSERVER), work, values=False)
 
     def on_meet(
-        self, _: Connection, lane: int, number: int, kind: str, value: Any
+        self, _: Connection, lane: int, number: int, kind: str, value: Any, rest: bool
     ) -> "asyncio.Future[Any]":
-        return self._meetings.join(self._lane(lane), number, kind, value)
+        """With `rest`, the lane does nothing else until the meeting is over."""
+        if rest:
+            self._resting.add(self._lane(lane))
+            for table in self.tables.values():
+                table.follow(table.controller.rest(lane))
+        return self._meetings.join(self._lane(lane), number, kind, (value, rest))
 
     def on_forward(self, _: Connection, receiver: int, *message: Any) -> "asyncio.Future[Any]":
         return self._homes[receiver].call("deliver", receiver, *message)
 
     def on_finish(self, _: Connection, lane: int) -> None:
-        self._finished.add(self._lane(lane))
-        self._meetings.finish(lane)
-        for table in self._tables.values():
+        self._resting.discard(self._lane(lane))
+        for table in self.tables.values():
             table.follow(table.controller.finish(lane))
+        self._meetings.finish(lane)
+
+    def _conclude(self, kind: str, arrivals: list[Any]) -> Any:
+        values, rests = zip(*arrivals, strict=True)
+        if any(rests):
+            self._resting.clear()
+            for table in self.tables.values():
+                table.controller.resume()
+        if kind != RUN:
+            return None if kind == BARRIER else combined(kind, list(values))
+        function, names, arguments = values[0]
+        if any(other[:2] != values[0][:2] for other in values):
+            raise JobError(f"some lanes ran {function} on {names} where others ran something else")
+        tables = [self._table(name) for name in names]
+        work = function_work(function, tables, arguments, writes=True)
+        return tables[0].read(OBSERVER, work)
 
     def _lane(self, lane: int, least: int = 0) -> int:
         if not least <= lane < self._lanes:
             raise JobError(f"the job has {self._lanes} lanes; got lane {lane}")
         return lane
 
-    def _table(self, name: str) -> _Table:
-        if name not in self._tables:
+    def _table(self, name: str) -> ServedTable:
+        if name not in self.tables:
             raise InputError(f"there is no table named {name}")
-        return self._tables[name]
+        return self.tables[name]
 
     def _keyspace(self, name: str) -> Keyspace:
         if name not in self._keyspaces:
-            self._keyspaces[name] = Keyspace(Gate(self._compute))
+            self._keyspaces[name] = Keyspace(Gate(self._compute), KeyMap())
         return self._keyspaces[name]

@@ -1,6 +1,7 @@
 """The values that one server holds of one table.
 
-`reader` and `writer` check a request on arrival and return its work, for a controller to time.
+`reader` and `update` check a request on arrival; a controller then says when it is carried out.
+`write` and `parts` run inside the gate.
 """
 
 import weakref
@@ -12,90 +13,124 @@ import numpy as np
 from aangel.base import scatter
 from aangel.base.arrays import Array, grown
 from aangel.base.errors import JobError
+from aangel.base.keymap import KeyMap
 from aangel.net.connection import Chunks
 from aangel.ps.gate import Gate, Work
 from aangel.ps.keyspace import Keyspace, checked
 from aangel.ps.partition import DenseSpec, Piece, SparseSpec, dense_pieces
+from aangel.ps.rules import Changes, Rule, Tally
+
+Version = dict[int, Tally]
+"""What is remembered of one version's updates, by tile."""
 
 
 class Part(NamedTuple):
-    """What a server-side function sees of a sparse table. It may write to `values`."""
+    """What a server-side function sees: a server's rows of a sparse table, or one dense tile."""
 
     keys: Array
-    """uint32 while they all fit, and then uint64."""
+    """uint32 while they all fit, and then uint64. In a tile, row numbers."""
     values: Array
+    first_column: int = 0
+
+
+class Update(NamedTuple):
+    rows: Any
+    change: Any
+    size: float
+    table: str | None
+    """As in `Work`."""
+
+
+def _tally(version: Version | None, tile: int, like: Array) -> Tally | None:
+    if version is None:
+        return None
+    return version.get(tile) or version.setdefault(tile, Tally(like))
 
 
 class SparseStore:
-    def __init__(self, spec: SparseSpec, keyspace: Keyspace) -> None:
-        self.spec, self.gate = spec, keyspace.gate
-        self._keyspace = keyspace
+    def __init__(self, spec: SparseSpec, rule: Rule, gate: Gate, known: KeyMap) -> None:
+        self.spec, self.rule, self.gate, self.known = spec, rule, gate, known
         self._values = np.zeros((0, spec.width), spec.dtype)
+        self._state = np.zeros((0, spec.width * rule.depth), spec.dtype)
 
-    def reader(self, lane: int, wanted: Any) -> Work:
+    def reader(self, keyspace: Keyspace, lane: int, wanted: Any) -> Work:
         selected, chunk_rows = wanted
-        selection = self._keyspace.select(lane, selected, create=False)
+        size, slots, registered = keyspace.select(lane, selected, create=False)
 
         def read() -> Chunks | Array:
-            rows = scatter.gather(self._values, selection.slots())
+            rows = scatter.gather(self._values, slots())
             if not chunk_rows:
                 return rows
             return Chunks([rows[at : at + chunk_rows] for at in range(0, len(rows), chunk_rows)])
 
-        if selection.size < 1 or chunk_rows < 0:
+        if size < 1 or chunk_rows < 0:
             raise JobError("a pull needs at least one row")
-        return Work(read, selection.size * self.spec.width, False, self._scope(selected))
+        return Work(read, size * self.spec.width, False, self.spec.name if registered else None)
 
-    def writer(self, lane: int, wanted: Any, change: Any) -> Work:
-        selection = self._keyspace.select(lane, wanted, create=True)
-        checked(change, self._values.dtype, (selection.size, self.spec.width))
+    def update(self, keyspace: Keyspace, lane: int, wanted: Any, change: Any) -> Update:
+        size, slots, registered = keyspace.select(lane, wanted, create=True)
+        checked(change, self._values.dtype, (size, self.spec.width))
+        return Update(slots, change, change.size, self.spec.name if registered else None)
 
-        def write() -> None:
-            slots = selection.slots()
-            scatter.add(self._grown(), slots, change)
+    def write(self, updates: list[Update], version: Version | None) -> None:
+        changes: Changes = [(slots(), change) for slots, change, _, _ in updates]
+        self._grow()
+        self.rule.apply(self._values, self._state, changes, _tally(version, 0, self._values))
 
-        return Work(write, change.size, True, self._scope(wanted))
+    def parts(self, writable: bool) -> list[Part]:
+        self._grow()
+        return [_part(self.known.keys, self._values[: len(self.known)], 0, writable)]
 
-    def part(self) -> Part:
-        """Call this inside the gate, as a write."""
-        known = self._keyspace.known
-        return Part(known.keys, self._grown()[: len(known)])
+    def size(self) -> int:
+        return len(self.known) * self.spec.width
 
-    def _grown(self) -> Array:
-        self._values = grown(self._values, len(self._keyspace.known))
-        return self._values
-
-    def _scope(self, wanted: Any) -> str | None:
-        return self.spec.name if isinstance(wanted, int) else None
+    def _grow(self) -> None:
+        if (rows := len(self.known)) > len(self._values):
+            self._values, self._state = grown(self._values, rows), grown(self._state, rows)
 
 
 class DenseStore:
     """Pulls lend views of the tiles, and a tile is copied only if it changes while on loan."""
 
-    def __init__(self, spec: DenseSpec, gate: Gate, server: int, servers: int) -> None:
-        self.spec, self.gate = spec, gate
+    def __init__(self, spec: DenseSpec, rule: Rule, gate: Gate, server: int, servers: int) -> None:
+        self.spec, self.rule, self.gate = spec, rule, gate
         self._place = (server, servers)
         self._tiles: dict[int, Array] = {}
+        self._states: dict[int, Array] = {}
         self._loans: dict[int, list[weakref.ref[Array]]] = defaultdict(list)
 
-    def reader(self, lane: int, wanted: Any) -> Work:
+    def reader(self, _: Keyspace, lane: int, wanted: Any) -> Work:
         pieces = self._pieces(wanted)
         if not pieces:
             raise JobError("a pull needs at least one row")
         return Work(lambda: Chunks([self._lend(piece) for piece in pieces]), 0, writes=False)
 
-    def writer(self, lane: int, wanted: Any, changes: Any) -> Work:
+    def update(self, _: Keyspace, lane: int, wanted: Any, changes: Any) -> Update:
         pieces = self._pieces(wanted)
         for piece, change in zip(pieces, changes, strict=True):
             checked(change, self.spec.dtype, self._tile(piece)[piece.tile_rows].shape)
+        return Update(pieces, changes, sum(change.size for change in changes) / 8, None)
 
-        def write() -> None:
+    def write(self, updates: list[Update], version: Version | None) -> None:
+        by_tile: dict[int, Changes] = defaultdict(list)
+        for pieces, changes, _, _ in updates:
             for piece, change in zip(pieces, changes, strict=True):
-                if any(loan() is not None for loan in self._loans.pop(piece.tile, ())):
-                    self._tiles[piece.tile] = self._tile(piece).copy()
-                self._tile(piece)[piece.tile_rows] += change
+                by_tile[piece.tile].append((piece.tile_rows, change))
+        for tile, changes in by_tile.items():
+            values = self._own(tile)
+            self.rule.apply(values, self._states[tile], changes, _tally(version, tile, values))
 
-        return Work(write, sum(change.size for change in changes) / 8, writes=True)
+    def parts(self, writable: bool) -> list[Part]:
+        parts = []
+        for piece in self._pieces((0, self.spec.rows)):
+            self._tile(piece)
+            rows = np.arange(piece.rows.start, piece.rows.stop, dtype=np.uint64)
+            values = self._own(piece.tile) if writable else self._tiles[piece.tile]
+            parts.append(_part(rows, values, piece.columns.start, writable))
+        return parts
+
+    def size(self) -> int:
+        return self.spec.rows * self.spec.columns
 
     def _pieces(self, wanted: Any) -> list[Piece]:
         start, stop = wanted
@@ -103,11 +138,24 @@ class DenseStore:
 
     def _tile(self, piece: Piece) -> Array:
         if piece.tile not in self._tiles:
-            self._tiles.setdefault(piece.tile, np.zeros(piece.tile_shape, self.spec.dtype))
+            (rows, columns), dtype = piece.tile_shape, self.spec.dtype
+            self._states.setdefault(piece.tile, np.zeros((rows, columns * self.rule.depth), dtype))
+            self._tiles.setdefault(piece.tile, np.zeros((rows, columns), dtype))
         return self._tiles[piece.tile]
+
+    def _own(self, tile: int) -> Array:
+        if any(loan() is not None for loan in self._loans.pop(tile, ())):
+            self._tiles[tile] = self._tiles[tile].copy()
+        return self._tiles[tile]
 
     def _lend(self, piece: Piece) -> Array:
         view = self._tile(piece)[piece.tile_rows]
         live = [loan for loan in self._loans[piece.tile] if loan() is not None]
         self._loans[piece.tile] = [*live, weakref.ref(view)]
         return view
+
+
+def _part(keys: Array, values: Array, first_column: int, writable: bool) -> Part:
+    part = Part(keys[:], values[:], first_column)
+    part.keys.flags.writeable, part.values.flags.writeable = False, writable
+    return part

@@ -1,9 +1,8 @@
-"""Tables, as a lane sees them. Rows start at zero, and pushes add to them."""
+"""Sparse and dense tables, as a lane sees them. Rows start at zero."""
 
 import functools
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,72 +10,46 @@ from numpy.typing import ArrayLike
 from aangel.base import scatter
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.base.names import import_name
-from aangel.ps.client import Client
+from aangel.ps import functions
+from aangel.ps.client import Client, Pending
 from aangel.ps.index import Index, Share, as_keys, split_keys
 from aangel.ps.keyspace import checked
 from aangel.ps.partition import DenseSpec, SparseSpec, dense_holders, dense_pieces
 from aangel.ps.pull import Pull
-
-_MESSAGE_BYTES = 4096  # Charged per message, so that a flood of tiny ones is bounded too.
-_RECEIPTS_PER_BUDGET = 8
+from aangel.ps.table import Table
 
 
-class _Table:
-    def __init__(self, client: Client, spec: SparseSpec | DenseSpec, holders: int) -> None:
-        self.name, self._dtype = spec.name, np.dtype(spec.dtype)
-        self._client, self._holders = client, client.servers[:holders]
-        self._unconfirmed_bytes = 0
-
-    async def clock(self) -> None:
-        """End this lane's current clock on this table."""
-        await self._send([(None, None, 0)] * len(self._holders), clock=True)
-
-    async def _send(self, parts: list[tuple[Any, Any, int]], clock: bool) -> None:
-        """`parts` has the rows, the change and its size in bytes for each holder."""
-        client = self._client
-        # Asked for first, so that it waits for no lane to end the clock that this one is in.
-        confirm = self._unconfirmed_bytes * _RECEIPTS_PER_BUDGET > client.push_budget_bytes
-        if confirm:
-            receipts = [holder.call("receipt", client.lane, self.name) for holder in self._holders]
-            client.expect(receipts, self._unconfirmed_bytes)
-            self._unconfirmed_bytes = 0
-        for holder, (wanted, change, size) in zip(self._holders, parts, strict=True):
-            if size or clock:
-                holder.post("push", client.lane, self.name, wanted, change if size else None, clock)
-                self._unconfirmed_bytes += size + _MESSAGE_BYTES
-        if confirm:
-            await client.settle()
-
-    def _rows(self, change: ArrayLike, shape: tuple[int, int], copy: bool) -> Array:
-        rows = np.asarray(change)
-        if rows.shape == shape and rows.dtype == self._dtype:
-            return rows.copy() if copy else np.ascontiguousarray(rows)
-        if rows.shape != shape and not (1 in shape and rows.shape == (shape[0] * shape[1],)):
-            raise InputError(f"a push to {self.name} needs shape {shape}; got {rows.shape}")
-        if rows.dtype.kind not in "biu" + self._dtype.kind:
-            raise InputError(f"table {self.name} holds {self._dtype}; got {rows.dtype}")
-        return rows.astype(self._dtype, "C", copy=copy).reshape(shape)
-
-
-class SparseTable(_Table):
+class SparseTable(Table):
     """Maps 64-bit keys to rows of `width` values. `keys` is an `Index`, or the keys themselves."""
 
-    def __init__(self, client: Client, spec: SparseSpec) -> None:
-        super().__init__(client, spec, len(client.servers))
+    def __init__(self, client: Client, spec: SparseSpec, prefetches: bool) -> None:
+        super().__init__(client, spec, len(client.servers), prefetches)
         self.spec = spec
 
-    def stream(self, keys: Index | ArrayLike) -> Pull:
-        """Start a pull, whose rows can be used as they arrive."""
+    def stream(self, keys: Index | ArrayLike, ahead: bool = False) -> Pull:
+        """Start a pull whose rows can be used as they arrive; `ahead`, for the next clock."""
         keys = self._checked(keys)
-        return Pull(self._client, self.spec, self._shares(keys), len(keys))
+        return Pull(self._client, self.spec, self._shares(keys), len(keys), ahead)
+
+    def streams(self, key_lists: Iterable[Index | ArrayLike]) -> Iterator[Pull]:
+        """A pull for each of the coming clocks, with the next under way where staleness allows."""
+        started: Pull | None = None
+        for keys in key_lists:
+            if not self.prefetches:
+                yield self.stream(keys)
+                continue
+            current, started = started, self.stream(keys, ahead=started is not None)
+            if current:
+                yield current
+        if started:
+            yield started
 
     async def pull(self, keys: Index | ArrayLike) -> Array:
         keys, client = self._checked(keys), self._client
         shares, shape = self._shares(keys), (len(keys), self.spec.width)
         size = shape[0] * shape[1] * self._dtype.itemsize
         if len(shares) > 1 or not 0 < size <= client.servers[0].link.chunk_bytes:
-            return await Pull(client, self.spec, shares, shape[0]).complete()
+            return await Pull(client, self.spec, shares, shape[0], False)
         rows = await client.servers[0].call("pull", client.lane, self.name, (shares[0].wanted, 0))
         return checked(rows, self._dtype, shape)
 
@@ -92,14 +65,11 @@ class SparseTable(_Table):
         ]
         await self._send(parts, clock)
 
-    async def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
-        """Call a module-level function on every server, and return what each returned.
-
-        It gets the server's `Part` of this table, then of any tables that lead `arguments`, then
-        the other arguments. It runs alone, when a pull of this table would.
-        """
-        names = [self.name, *(each.name for each in arguments if isinstance(each, _Table))]
-        return await run_on_servers(self._client, function, names, arguments[len(names) - 1 :])
+    async def items(self) -> tuple[Array, Array]:
+        """Every key that the keyspace has, ascending, and its row."""
+        keys, rows = map(np.concatenate, zip(*await self.ask(functions.items), strict=True))
+        order = keys.argsort()
+        return keys[order], rows[order]
 
     def _checked(self, keys: Index | ArrayLike) -> Index | Array:
         if not isinstance(keys, Index):
@@ -114,17 +84,23 @@ class SparseTable(_Table):
         return keys.shares() if isinstance(keys, Index) else split_keys(keys, len(self._holders))
 
 
-class DenseTable(_Table):
+class DenseTable(Table):
     """A matrix, cut into tiles by rows and by columns."""
 
-    def __init__(self, client: Client, spec: DenseSpec) -> None:
-        super().__init__(client, spec, dense_holders(spec, len(client.servers)))
+    def __init__(self, client: Client, spec: DenseSpec, prefetches: bool) -> None:
+        super().__init__(client, spec, dense_holders(spec, len(client.servers)), prefetches)
         self.spec = spec
 
     async def pull(
         self, start: int = 0, stop: int | None = None, out: Array | None = None
     ) -> Array:
         """Rows `start` to `stop`, received straight into `out` if it is given."""
+        return await self.stream(start, stop, out)
+
+    def stream(
+        self, start: int = 0, stop: int | None = None, out: Array | None = None, ahead: bool = False
+    ) -> Pending[Array]:
+        """Start a pull; `ahead`, for the next clock."""
         stop = self.spec.rows if stop is None else stop
         shape = (max(0, stop - start), self.spec.columns)
         values = np.empty(shape, self._dtype) if out is None else out
@@ -135,7 +111,7 @@ class DenseTable(_Table):
         calls = [
             connection.call(
                 "pull",
-                *(self._client.lane, self.name, (start, stop)),
+                *(self._client.lane, self.name, (start, stop), ahead),
                 on_chunk=functools.partial(_land, iter(places)),
                 into=deque(places),
             )
@@ -144,9 +120,7 @@ class DenseTable(_Table):
             )
             if places
         ]
-        for call in calls:
-            await call
-        return values
+        return Pending(calls, lambda _: values)
 
     async def push(
         self, change: ArrayLike, start: int = 0, *, clock: bool = False, copy: bool = True
@@ -167,12 +141,6 @@ class DenseTable(_Table):
             [rows[at.rows, at.columns] for at in dense_pieces(self.spec, *span, server, servers)]
             for server in range(len(self._holders))
         ]
-
-
-async def run_on_servers(
-    client: Client, function: Callable[..., Any], tables: list[str], arguments: tuple[Any, ...]
-) -> list[Any]:
-    return await client.call_all("run", client.lane, import_name(function), tables, arguments)
 
 
 def _land(places: Iterator[Array], chunk: Array) -> None:

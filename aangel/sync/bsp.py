@@ -12,8 +12,10 @@ _LANE = itemgetter(0)
 class BSP(Controller):
     """A read at clock c sees exactly the clocks before c. Each clock applies in lane order."""
 
-    def __init__(self, lanes: int) -> None:
-        super().__init__(lanes)
+    groups = True
+
+    def __init__(self, lanes: int, staleness: int = 0) -> None:
+        super().__init__(lanes, staleness)
         self._kept: dict[float, list[tuple[int, Any]]] = defaultdict(list)
 
     def may_read(self, clock: float) -> bool:

@@ -1,122 +1,134 @@
 """One lane's steps: pull a block's weights, learn from its rows, push a share of the change."""
 
+import asyncio
 import dataclasses
+import itertools
 import math
-from typing import NamedTuple, Self
+from collections import deque
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import numpy as np
 
 from aangel.algos.linear import descent_kernels as kernels
 from aangel.algos.linear.descent_kernels import SQUARES, STEP, TOTAL
-from aangel.algos.linear.losses import LOG, LOSSES
-from aangel.algos.linear.options import LinearOptions, RegressionOptions
-from aangel.algos.linear.scaling import Scaling
-from aangel.algos.linear.targets import Batch, Targets
+from aangel.algos.linear.problem import STATE_TABLE, Problem
+from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import Array, Scratch
-from aangel.program import DenseTable, SparseTable, Worker, optimizers
+from aangel.program import DenseTable, Mean, Pending, Pull, SparseTable, Sum, optimizers
 
-STATE_TABLE = "weights"
+INTERCEPT_TABLE = "intercepts"
 
 _RATE_TIMES_LENGTH = {"log": 1.2, "hinge": 0.8, "squared_hinge": 0.5, "squared": 1.2, "huber": 1.2}
-_PRIOR_VARIANCE = {"log": 30, "hinge": 12, "squared_hinge": 6, "squared": 30, "huber": 30}
-"""Of a typical row's margin, under the default L2 penalty."""
 _FADING_PART = 0.3
 """Steps fade to zero over this last part of training, which averages their noise away."""
 _SGD_HALVING_ROWS = 3000
-_HUBER_DELTA = 0.5
 _AVERAGING_BOOST = 0.35
+_TIMER_STEP_S = 0.001
+_WAIT_WORTH_HIDING = 0.5
+"""A prefetched pull is staler, so it is for links on which waiting takes this share of learning."""
 
 
-class Settings(NamedTuple):
-    """The user's options in standardised units. Penalties are summed over the rows."""
+class _Fetch(NamedTuple):
+    """The pulls for one clock."""
 
-    loss: int
-    delta: float
-    optimizer: int
-    rate: float
-    l1: float
-    l2: float
-    l2_in_users_units: bool
-    loss_unit: float
-    """The user's loss, for each unit of the loss on standardised labels."""
-
-    @classmethod
-    def of(cls, options: LinearOptions, targets: Targets, scaling: Scaling, lanes: int) -> Self:
-        delta = math.inf
-        if isinstance(options, RegressionOptions) and options.loss == "huber":
-            delta = options.huber_delta / targets.scale if options.huber_delta else _HUBER_DELTA
-        summed = targets.rows / min(delta, 1)
-        l2_given = options.l2 is not None or options.l1 > 0
-        l2 = (
-            (options.l2 or 0) * summed
-            if l2_given
-            else scaling.squared_length / _PRIOR_VARIANCE[options.loss]
-        )
-        rate = options.learning_rate or _RATE_TIMES_LENGTH[options.loss] / math.sqrt(
-            scaling.squared_length
-        )
-        # Lanes average their changes to dense features, which leaves room for longer steps.
-        dense_share = min(1, len(scaling.centres) / scaling.squared_length)
-        return cls(
-            LOSSES.index(options.loss),
-            delta,
-            optimizers.OPTIMIZERS.index(options.optimizer),
-            rate * (1 + (lanes - 1) * dense_share**2) ** _AVERAGING_BOOST,
-            min(options.l1 * summed / targets.scale, kernels.MAX_PENALTY),
-            min(l2, kernels.MAX_PENALTY),
-            l2_given,
-            targets.scale**2 * min(delta, 1),
-        )
+    place: int
+    traits: Pull | None
+    state: Pull
+    intercepts: Pending[Array]
+    ahead: bool
 
 
 class Descent:
+    """The online optimizers. With `in_step`, lanes end each epoch together in any mode."""
+
     state: SparseTable
     _intercepts: DenseTable
 
-    def __init__(
-        self, worker: Worker, settings: Settings, targets: Targets, traits: SparseTable, clocks: int
-    ) -> None:
-        self._worker, self._settings, self._traits = worker, settings, traits
-        self._rows, self._outputs = targets.rows, targets.outputs
-        self._first_intercepts = targets.first_intercepts(log_odds=settings.loss == LOG)
-        self._state_width, self._local_width = (3, 6) if settings.l1 else (2, 4)
-        self._clock, self._clocks, self._rows_seen = 0, clocks, 0
+    def __init__(self, problem: Problem, epochs: int, in_step: bool) -> None:
+        worker, options, objective, targets, scaling, batches, memory = self._problem = problem
+        self._worker, self._objective, self._batches = worker, objective, batches
+        self._optimizer = optimizers.OPTIMIZERS.index(options.optimizer or "adagrad")
+        self._outputs, self._in_step = targets.outputs, in_step
+        self._earlier_rows = memory.rows if memory else 0
+        self._averaged = options.merge == "mean" or worker.sync == "dynsgd"
+        self._adaptive = options.merge in (None, "adaptive") and not self._averaged
+        rate = _RATE_TIMES_LENGTH[options.loss] / math.sqrt(scaling.squared_length)
+        # Lanes average their changes to dense features, which leaves room for longer steps.
+        dense_share = min(1, len(scaling.centres) / scaling.squared_length)
+        boost = (1 + (worker.lanes - 1) * dense_share**2) ** _AVERAGING_BOOST
+        self._rate = (options.learning_rate or rate) * boost
+        self._state_width, self._local_width = (3, 6) if objective.l1 else (2, 4)
+        self._clock, self._clocks, self._rows_seen = 0, epochs * len(batches), 0
+        self._least_wait = math.inf
         self._scratch = Scratch()
         self._terms = np.zeros((self._outputs, 4))
+        self._first = np.zeros((self._outputs, 2))
+        self._first[:, 0] = problem.first_intercepts()
+        self._first[:, 1] = memory.intercept_squares() if memory else 0
 
-    async def open_tables(self) -> None:
-        worker, outputs = self._worker, self._outputs
-        self.state = await worker.table(STATE_TABLE, outputs * self._state_width)
-        self._intercepts = await worker.dense_table("intercepts", (outputs, 2), np.float64)
+    async def rounds(self) -> AsyncIterator[float]:
+        """An epoch is one clock for each batch. Each row's loss is from before its step."""
+        worker, count = self._worker, len(self._batches)
+        rule = Mean() if self._averaged else Sum()
+        self.state = await worker.table(STATE_TABLE, self._outputs * self._state_width, rule=rule)
+        shape = (self._outputs, 2)
+        self._intercepts = await worker.dense_table(INTERCEPT_TABLE, shape, np.float64, rule=rule)
+        await self._problem.start(self.state)
+        epochs = range(self._clocks // count)
+        order = (at for epoch in epochs for at in worker.random(epoch).permutation(count).tolist())
+        losses: deque[Pending[float]] = deque()
+        loss, fetch = 0.0, None
+        for place, following in itertools.pairwise(itertools.chain(order, [None])):
+            assert place is not None
+            current, fetch = fetch or self._fetch(place, ahead=False), None
+            if following is not None and self._prefetching:
+                fetch = self._fetch(following, ahead=True)
+            loss += await self._step(current)
+            worker.progress("training", self._clock, self._clocks)
+            if self._clock % count == 0:
+                losses.append(worker.reduce_later(loss))
+                loss = 0.0
+            while losses and (self._in_step or following is None or losses[0].done()):
+                yield await losses.popleft()
 
-    async def intercepts(self) -> Array:
-        """For each output, the intercept and its squared gradients."""
-        state = await self._intercepts.pull()
-        state[:, 0] += self._first_intercepts
-        return state
+    async def publish(self) -> Array:
+        await self._worker.barrier()
+        return self._first + await self._intercepts.pull()
 
-    async def epoch(self, batches: list[Batch], order: list[int]) -> float:
-        """One clock for each batch. Returns the weighted loss, each row's from before its step."""
-        loss = 0.0
-        for place in order:
-            batch = batches[place]
-            # These arrive while the servers still merge the last clock.
-            if (traits := batch.traits) is None:
-                traits = await self._traits.pull(batch.keys)
-                if self._clock + len(order) < self._clocks:
-                    batches[place] = batch._replace(traits=traits)
-            loss += await self._step(batch, traits)
-            self._worker.progress("training", self._clock, self._clocks)
-        return loss
+    @property
+    def _prefetching(self) -> bool:
+        return self.state.prefetches and self._clock > 2 and self._least_wait > _WAIT_WORTH_HIDING
 
-    async def _step(self, batch: Batch, traits: Array) -> float:
-        compute, pull = self._worker.compute, self.state.stream(batch.keys)
+    def _fetch(self, place: int, ahead: bool) -> _Fetch:
+        batch, traits = self._batches[place], self._problem.scaling.traits
+        # The traits arrive while the servers still merge the last clock.
+        missing = traits.stream(batch.keys) if batch.traits is None else None
+        intercepts = self._intercepts.stream(ahead=ahead)
+        return _Fetch(place, missing, self.state.stream(batch.keys, ahead), intercepts, ahead)
+
+    async def _step(self, fetch: _Fetch) -> float:
+        batch, compute, pull = self._batches[fetch.place], self._worker.compute, fetch.state
+        now = asyncio.get_running_loop().time
+        started, traits = now(), await fetch.traits if fetch.traits else batch.traits
+        assert traits is not None
+        if self._clock + len(self._batches) < self._clocks:
+            self._batches[fetch.place] = batch._replace(traits=traits)
         work = (len(batch.block.columns) + 10 * batch.block.height) * self._outputs
-        visit = self._begin(batch, traits, await self.intercepts())
+        visit = self._begin(batch, traits, self._first + await fetch.intercepts)
+        # A prefetched pull misses one more clock of every lane.
+        visit.lanes, learning_s = self._worker.lanes * (1 + fetch.ahead), 0.0
         async for ready in pull:
             if ready < len(batch.keys):
+                learning_s -= now()
                 await compute(self._learn, visit, pull.values, ready, work=work)
+                learning_s += now()
+        waited_s = now() - started - learning_s
         intercept_change = await compute(self._finish, visit, pull.values, work=work)
+        if not fetch.ahead:
+            # The shortest wait is the link's doing; longer ones are for other lanes.
+            learning_s = max(now() - started - waited_s, _TIMER_STEP_S)
+            self._least_wait = min(self._least_wait, waited_s / learning_s)
         await self.state.push(batch.keys, pull.values, clock=True, copy=False)
         await self._intercepts.push(intercept_change, clock=True, copy=False)
         self._clock += 1
@@ -124,11 +136,10 @@ class Descent:
         return float(visit.losses[0])
 
     def _begin(self, batch: Batch, traits: Array, intercepts: Array) -> "_Visit":
-        keys, outputs, rate = len(batch.keys), self._outputs, self._settings.rate
-        if self._settings.optimizer == optimizers.SGD:
-            rate /= math.sqrt(
-                1 + 3 * (self._rows_seen + batch.block.height / 2) / _SGD_HALVING_ROWS
-            )
+        keys, outputs, rate = len(batch.keys), self._outputs, self._rate
+        if self._optimizer == optimizers.SGD:
+            seen = self._earlier_rows / self._worker.lanes + self._rows_seen
+            rate /= math.sqrt(1 + 3 * (seen + batch.block.height / 2) / _SGD_HALVING_ROWS)
         cells = (keys + 1) * outputs * self._local_width
         local = self._scratch("local", cells, np.float32).reshape(-1, self._local_width)
         local[-outputs:] = 0
@@ -139,7 +150,7 @@ class Descent:
 
     def _learn(self, visit: "_Visit", pulled: Array, ready: int) -> None:
         """Learn from the further rows that the first `ready` keys allow."""
-        settings, outputs = self._settings, self._outputs
+        objective, outputs = self._objective, self._outputs
         block, keys, targets, weights, _ = visit.batch
         if ready > visit.keys_done:
             new = slice(visit.keys_done, ready)
@@ -147,14 +158,14 @@ class Descent:
                 pulled[new].reshape(-1, self._state_width),
                 visit.local[new.start * outputs :],
             )
-            penalties = (settings.l1, settings.l2, settings.l2_in_users_units)
+            penalties = (objective.l1, objective.l2, objective.l2_in_users_units)
             kernels.open_rows(state, visit.traits[new], visit.rate, *penalties, local)
         stop = block.height if ready == len(keys) else block.rows_within(ready, visit.rows_done)
         fading_clocks = _FADING_PART * self._clocks
         fade = (self._clocks - self._clock) / fading_clocks
         kernels.train_rows(
             *(block.starts, block.columns, block.values, targets, weights, visit.rows_done, stop),
-            *(settings.loss, settings.delta, settings.optimizer, visit.rate),
+            *(objective.loss, objective.delta, self._optimizer, visit.rate),
             *(fade, 1 / (fading_clocks * max(1, block.height))),
             *(visit.local, self._terms, visit.curvatures, visit.losses),
         )
@@ -164,13 +175,14 @@ class Descent:
         """Turn `pulled` into the change to push, and return the intercepts' change."""
         self._learn(visit, pulled, len(pulled))
         lanes, outputs, state = (
-            self._worker.lanes,
+            visit.lanes if self._adaptive else 1,
             self._outputs,
             pulled.reshape(-1, self._state_width),
         )
         drifts = self._scratch("drifts", len(state), np.float32)
         curvatures = visit.curvatures.astype(np.float32)
-        kernels.close_rows(state, visit.traits, self._rows, lanes, curvatures, visit.local, drifts)
+        rows = self._problem.targets.rows + self._earlier_rows
+        kernels.close_rows(state, visit.traits, rows, lanes, curvatures, visit.local, drifts)
         change: Array = (visit.local[-outputs:, : SQUARES + 1] - visit.intercepts) / lanes
         change[:, 0] += drifts.reshape(-1, outputs).sum(axis=0)
         return change
@@ -187,14 +199,6 @@ class _Visit:
     intercepts: Array
     curvatures: Array
     losses: Array
+    lanes: int = 1
     keys_done: int = 0
     rows_done: int = 0
-
-
-def weights_of(state: Array, outputs: int) -> Array:
-    """Standardised weights, a row for each key, from rows of the state table."""
-    cells = state.reshape(len(state), outputs, state.shape[1] // outputs)
-    totals = cells[:, :, kernels.STATE_TOTAL]
-    if cells.shape[2] <= kernels.STATE_THRESHOLD:
-        return totals
-    return np.asarray(optimizers.shrink(totals, cells[:, :, kernels.STATE_THRESHOLD]))

@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.linear.losses import CURVATURE, GRADIENT, MARGIN, REACH, differentiate
+from aangel.algos.linear.memory import STATE_SQUARES, STATE_THRESHOLD, STATE_TOTAL
+from aangel.algos.linear.problem import MAX_PENALTY
 from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE, MASS, MEAN
 from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix
 from aangel.base.kernel import helper, kernel
-from aangel.program import merge_divisor
-from aangel.program.optimizers import descend, rescale_shrinkage, shrink, step_size
+from aangel.program import merge_divisor, optimizers
 
-STATE_TOTAL, STATE_SQUARES, STATE_THRESHOLD = range(3)
-"""Columns of the state. Without L1 there is no threshold."""
 TOTAL, SQUARES, STEP, L2, THRESHOLD, L1 = range(6)
 """Columns of `local`. Without L1 there are only four."""
-MAX_PENALTY = 1e30
 
 
 @helper
@@ -55,7 +53,7 @@ def _open(
             row = np.uint64(key * outputs + output)
             squares = max(pulled[row, STATE_SQUARES], np.float32(0))
             local[row, TOTAL], local[row, SQUARES] = pulled[row, STATE_TOTAL], squares
-            local[row, STEP], local[row, L2] = step_size(rate, squares, key_l2), key_l2
+            local[row, STEP], local[row, L2] = optimizers.step_size(rate, squares, key_l2), key_l2
             if with_l1:
                 local[row, THRESHOLD] = pulled[row, STATE_THRESHOLD]
                 local[row, L1] = min(l1 * share * unit, np.float32(MAX_PENALTY))
@@ -84,20 +82,33 @@ def open_rows(
 
 @helper
 def _weight(local: F32Matrix, row: Any, with_l1: bool) -> Any:
-    return shrink(local[row, TOTAL], local[row, THRESHOLD]) if with_l1 else local[row, TOTAL]
+    return (
+        optimizers.shrink(local[row, TOTAL], local[row, THRESHOLD])
+        if with_l1
+        else local[row, TOTAL]
+    )
 
 
 @helper
 def _step(
-    local: F32Matrix, row: Any, gradient: Any, importance: Any, rate: Any, optimizer: int, l1: bool
+    local: F32Matrix,
+    row: Any,
+    gradient: Any,
+    weights: tuple[Any, Any],
+    rate: Any,
+    optimizer: int,
+    l1: bool,
 ) -> None:
+    heft, importance = weights
     total, old_squares, weight = local[row, TOTAL], local[row, SQUARES], _weight(local, row, l1)
-    move, squares, step = descend(
-        optimizer, rate, importance, gradient, weight, old_squares, local[row, L2]
+    move, squares, step = optimizers.descend(
+        optimizer, rate, heft, importance, gradient, weight, old_squares, local[row, L2]
     )
     if l1:
         threshold = local[row, THRESHOLD]
-        total, threshold = rescale_shrinkage(optimizer, total, threshold, old_squares, squares)
+        total, threshold = optimizers.rescale_shrinkage(
+            optimizer, total, threshold, old_squares, squares
+        )
         local[row, THRESHOLD] = threshold + step * importance * local[row, L1]
     local[row, TOTAL], local[row, SQUARES], local[row, STEP] = total + move, squares, step
 
@@ -107,6 +118,7 @@ def _learn_row(
     columns: U32,
     values: F32,
     target: Any,
+    heft: Any,
     importance: Any,
     settings: tuple[int, float, int, Any],
     local: F32Matrix,
@@ -139,8 +151,8 @@ def _learn_row(
         for entry in range(len(columns)):
             row = np.uint64(columns[entry] * outputs + output)
             value = values[entry] if len(values) else one
-            _step(local, row, gradient * value, damped, rate, optimizer, with_l1)
-        _step(local, intercepts + output, gradient, damped, rate, optimizer, with_l1)
+            _step(local, row, gradient * value, (heft, damped), rate, optimizer, with_l1)
+        _step(local, intercepts + output, gradient, (heft, damped), rate, optimizer, with_l1)
     return row_loss
 
 
@@ -177,7 +189,7 @@ def train_rows(
             columns[starts[row] : starts[row + 1]],
             values[starts[row] : starts[row + 1]],
         )
-        example = (row_columns, row_values, targets[row], importance)
+        example = (row_columns, row_values, targets[row], weight, importance)
         # Constants let the compiler make the commonest case a loop of its own.
         if _is_plain(local, outputs):
             value = _learn_row(*example, settings, local, terms, curvatures, (1, False))
@@ -215,7 +227,7 @@ def _close(
             if with_l1:
                 threshold = pulled[row, STATE_THRESHOLD]
                 pulled[row, STATE_THRESHOLD] = share * (local[row, THRESHOLD] - threshold)
-                before = shrink(before, threshold)
+                before = optimizers.shrink(before, threshold)
             drifts[row] = mean * (_weight(local, row, with_l1) - before) * (one / lanes - share)
 
 

@@ -4,59 +4,89 @@ from typing import Any
 
 import numpy as np
 
-from aangel.algos.linear.descent import weights_of
+from aangel.algos.linear.memory import (
+    STATE_SQUARES,
+    STATE_THRESHOLD,
+    STATE_TOTAL,
+    centring,
+    weights_of,
+)
 from aangel.algos.linear.model import LinearModel
-from aangel.algos.linear.scaling_kernels import INVERSE_SCALE
-from aangel.base.arrays import Array
+from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE
+from aangel.base import scatter
+from aangel.base.arrays import U32, Array
 from aangel.base.errors import JobError
 from aangel.base.keymap import narrowest
 from aangel.program import Outcome, Part
 
 
-def export_weights(state: Part, traits: Part, outputs: int, label_scale: float) -> list[Array]:
-    """On a server: its features that have a weight, in ascending order, and their weights."""
-    keys, weights = state.keys, weights_of(state.values, outputs)
-    if traits.values.shape[1] > INVERSE_SCALE:
-        weights = weights * traits.values[:, INVERSE_SCALE, None].astype(np.float64)
-    with np.errstate(over="ignore"):
-        weights = (weights * np.float64(label_scale) if label_scale != 1 else weights).astype(
-            np.float32
-        )
-    if not (used := (weights != 0).any(axis=1)).all():
-        keys, weights = keys[used], weights[used]
-    return _sorted(keys, weights)
+def in_key_order(state: Part, traits: Part) -> list[Array]:
+    """On a server: the keys that training used, ascending, and their state and traits."""
+    keys, order = _sorted(state.keys)
+    rows = [keys, scatter.gather(state.values, order), scatter.gather(traits.values, order)]
+    used = rows[2][:, COUNT] > 0
+    return rows if used.all() else [each[used] for each in rows]
 
 
 async def collect(outcome: Outcome) -> LinearModel:
     result = outcome.results[0]
-    parts = await outcome.run(export_weights, result["tables"], *result["units"])
+    parts = await outcome.ask(in_key_order, result["tables"])
     return await outcome.compute(_assemble, result, parts)
 
 
 def _assemble(result: dict[str, Any], parts: list[list[Array]]) -> LinearModel:
-    ids, weights = parts[0]
+    keys, state, traits = parts[0]
     if len(parts) > 1:
-        ids, weights = _sorted(*(np.concatenate(each) for each in zip(*parts, strict=True)))
-    intercepts, fill_ids, fills = result["intercepts"], result["fill_ids"], result["fills"]
-    if len(ids) and len(fills):
-        places = ids.searchsorted(fill_ids).clip(max=len(ids) - 1)
-        centres = np.where(ids[places] == fill_ids, fills, 0)
-        intercepts = intercepts - (centres[:, None] * weights[places]).sum(axis=0)
+        keys, state, traits = (np.concatenate(each) for each in zip(*parts, strict=True))
+        keys, order = _sorted(keys)
+        state, traits = scatter.gather(state, order), scatter.gather(traits, order)
+    description, outputs = result["description"], len(result["intercepts"])
+    weights = _in_users_units(weights_of(state, outputs), traits, description["memory"])
+    ids, idle_ids = keys, keys[:0]
+    if not (used := (weights != 0).any(axis=1)).all():
+        ids, idle_ids, weights = keys[used], keys[~used], weights[used]
+        order = np.concatenate([np.flatnonzero(used), np.flatnonzero(~used)]).astype(np.uint32)
+        state, traits = scatter.gather(state, order), scatter.gather(traits, order)
+    fills = {"fill_ids": result["fill_ids"], "fills": result["fills"]}
+    intercepts = result["intercepts"] - centring(ids, weights, *fills.values())
     if not (np.isfinite(weights).all() and np.isfinite(intercepts).all()):
         raise JobError("training gave weights that are not finite; try a lower learning_rate")
-    arrays = {"ids": ids, "weights": weights, "intercepts": intercepts}
-    return LinearModel(result["description"], {**arrays, "fill_ids": fill_ids, "fills": fills})
+    arrays = {"ids": ids, "weights": weights, "intercepts": intercepts, **fills}
+    memory = _memory(state, traits, outputs, description["optimizer"])
+    return LinearModel(description, {**arrays, "idle_ids": idle_ids, **memory})
 
 
-def _sorted(keys: Array, weights: Array) -> list[Array]:
-    """The keys ascending, as uint32 if they fit, and their weights."""
+def _in_users_units(weights: Array, traits: Array, facts: dict[str, Any]) -> Array:
+    units = np.float64(facts["label_scale"])
+    if traits.shape[1] > INVERSE_SCALE:
+        weights = weights * (traits[:, INVERSE_SCALE, None] * units)
+    elif units != 1:
+        weights = weights * units
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(weights, np.float32)
+
+
+def _memory(state: Array, traits: Array, outputs: int, optimizer: str) -> dict[str, Array]:
+    """An array that this training had no use for has no columns."""
+    cells = state.reshape(len(state), outputs, state.shape[1] // outputs)
+    nothing, with_l1 = np.empty((len(state), 0), np.float32), cells.shape[2] > STATE_THRESHOLD
+    arrays = {
+        "counts": traits[:, COUNT],
+        "scales": traits[:, INVERSE_SCALE : INVERSE_SCALE + 1],
+        "squares": cells[..., STATE_SQUARES] if optimizer in ("adagrad", "ftrl") else nothing,
+        "thresholds": cells[..., STATE_THRESHOLD] if with_l1 else nothing,
+        "totals": cells[..., STATE_TOTAL] if with_l1 else nothing,
+    }
+    return {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+
+
+def _sorted(keys: Array) -> tuple[Array, U32]:
+    """The keys ascending, as uint32 if they fit, and where each was."""
     if narrowest(keys) == np.uint64:
-        order = keys.argsort()
-        return [keys[order], weights[order]]
-    # Sorting words is several times faster than argsort, so their low halves carry the rest.
-    single, halves = weights.shape[1] == 1, np.empty((len(keys), 2), np.uint32)
-    halves[:, 0] = weights[:, 0].view(np.uint32) if single else np.arange(len(keys))
-    halves[:, 1] = keys
+        order = keys.argsort().astype(np.uint32)
+        return keys[order], order
+    # Sorting words is several times faster than argsort, so their low halves carry the places.
+    halves = np.empty((len(keys), 2), np.uint32)
+    halves[:, 0], halves[:, 1] = np.arange(len(keys), dtype=np.uint32), keys
     halves.view(np.uint64).ravel().sort()
-    carried = halves[:, :1].copy()
-    return [halves[:, 1].copy(), carried.view(np.float32) if single else weights[carried[:, 0]]]
+    return halves[:, 1].copy(), halves[:, 0].copy()

@@ -8,6 +8,8 @@ import numpy as np
 
 from aangel.algos import labels, metrics
 from aangel.algos.algorithm import Model
+from aangel.algos.linear.memory import recall
+from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.algos.linear.scoring import Scorer, probabilities
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
@@ -27,12 +29,12 @@ class LinearModel(Model):
         """The ids of the features that have a weight, ascending."""
         self.weights_ = arrays["weights"]
         """A row for each of `feature_ids_`, and a column for each output."""
-        self._width: int | None = description["width"]
         self._classes = labels.Classes(self.data["classes"]) if "classes" in self.data else None
         outputs = len(self._classes) if self._classes and len(self._classes) > 2 else 1
         shapes = [arrays[name].shape for name in ("weights", "intercepts", "fills")]
         if shapes != [(len(arrays["ids"]), outputs), (outputs,), arrays["fill_ids"].shape]:
             raise InputError("the model is damaged: its arrays do not fit each other")
+        self.optimizer_: str = description["optimizer"]
         if self._classes:
             self.classes_ = np.array(self._classes.labels)
 
@@ -44,7 +46,7 @@ class LinearModel(Model):
     @functools.cached_property
     def coef_(self) -> Any:
         """The weights by column, shaped as in scikit-learn; sparse if the ids are very large."""
-        width, outputs = self._width or self._scorer.span, self.weights_.shape[1]
+        width, outputs = self.width or self._scorer.span, self.weights_.shape[1]
         if width * outputs <= _MOST_DENSE_COEFFICIENTS:
             dense = self._scorer.by_column(width, np.float64).T
             return dense if self._classes else dense[0]
@@ -55,6 +57,15 @@ class LinearModel(Model):
         ids = np.tile(self.feature_ids_.astype(np.int64), outputs)
         starts = np.arange(outputs + 1) * len(self.feature_ids_)
         return csr_array((self.weights_.T.ravel(), ids, starts), shape=(outputs, width))
+
+    def recall(self) -> tuple[Any, list[Array]]:
+        return recall(self._description, self._arrays)
+
+    def inherited_options(self) -> dict[str, Any]:
+        options = super().inherited_options()
+        if self.optimizer_ in BATCH_SOLVERS:  # It would fit the new rows alone, and forget these.
+            options |= dict.fromkeys(("optimizer", "epochs", "tol"))
+        return options
 
     def decision_function(self, features: Any) -> Array:
         scores = self._all_scores(features)
@@ -111,7 +122,7 @@ class LinearModel(Model):
             yield [self._predictions(scores), *(details.T if self._classes else ())]
 
     def inspect(self, top: int) -> Iterator[str]:
-        yield f"weights: {len(self.feature_ids_):,} features have one"
+        yield f"weights: {len(self.feature_ids_):,} features have one, from {self.optimizer_}"
         names = self._classes.labels[-self.weights_.shape[1] :] if self._classes else [None]
         for name, intercept, weights in zip(
             names, self._arrays["intercepts"], self.weights_.T, strict=True
@@ -127,7 +138,7 @@ class LinearModel(Model):
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self._arrays)
+        return Scorer(self._arrays, self.data.get("label_scale", 1))
 
     def _predictions(self, scores: Array) -> Array:
         return self.classes_[metrics.predicted_classes(scores)] if self._classes else scores[:, 0]
@@ -146,9 +157,9 @@ class LinearModel(Model):
             return [(scorer.sparse(*parts_of_mappings(features)), None)]
         if paths := as_paths(features):
             return map_files(self._score_rows, paths)
-        matrix = as_matrix(features)
-        if self._width not in (None, matrix.shape[1]):
-            raise InputError(f"the model has {self._width} columns; got {matrix.shape[1]}")
+        matrix = as_matrix(features, self.columns)
+        if self.width not in (None, matrix.shape[1]):
+            raise InputError(f"the model has {self.width} columns; got {matrix.shape[1]}")
         if is_sparse(matrix):
             return map_csr(self._score_rows, matrix)
         return [(scorer.dense(matrix), None)]

@@ -3,111 +3,114 @@
 import math
 from typing import Any
 
-from aangel.algos.linear.descent import STATE_TABLE, Descent, Settings
-from aangel.algos.linear.options import OPTIONS, LinearOptions, LogisticOptions
-from aangel.algos.linear.scaling import standardise
-from aangel.algos.linear.targets import Batch, Targets, count_labelled
+import numpy as np
+
+from aangel.algos.linear import newton
+from aangel.algos.linear.admm import Admm
+from aangel.algos.linear.descent import Descent
+from aangel.algos.linear.lbfgs import Lbfgs
+from aangel.algos.linear.loading import Loaded, load
+from aangel.algos.linear.memory import Memory
+from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS, LinearOptions
+from aangel.algos.linear.problem import Objective, Problem, Solver
+from aangel.algos.linear.scaling import Scaling, standardise
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
-from aangel.base.errors import JobError
-from aangel.program import Part, Worker
+from aangel.base.errors import InputError, JobError
+from aangel.program import Worker
 
-BEST_TABLE = "best weights"
-_ROWS_TO_LEARN_FROM = 300_000
-_CHEAP_ENTRIES = 2_500_000
-_FEW_EPOCHS, _MOST_EPOCHS = 5, 100
-_MERGES_PER_LANE = 16
-_MOST_MERGES = 64
-_MERGES_PER_EPOCH = 4
+_BEST_TABLE = "best weights"
+_NARROW_WEIGHTS = 512
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | None:
     options = OPTIONS[arguments["algorithm"]](**arguments["options"])
-    epochs, targets, batches, held_out = await _load(worker, options, arguments)
-    scaling = await standardise(worker, targets.rows, batches, held_out)
+    _, targets, batches, held_out = loaded = await load(worker, options, arguments)
+    memory = await Memory.fetch(worker, arguments["initial"])
+    scaling = await standardise(worker, targets.rows, batches, held_out, memory)
     data = {**targets.summary(), "features": scaling.features}
     if worker.rank == 0:
         worker.report("data", **data)
 
-    settings = Settings.of(options, targets, scaling, worker.lanes)
-    descent = Descent(worker, settings, targets, scaling.traits, clocks=epochs * len(batches))
-    await descent.open_tables()
-    best = await worker.table(BEST_TABLE, descent.state.spec.width)
+    optimizer = _optimizer(options, scaling, targets.outputs, memory)
+    rows = targets.rows + (memory.rows if memory else 0)
+    objective = Objective.of(
+        options, targets, scaling, targets.rows if optimizer in BATCH_SOLVERS else rows
+    )
+    solver = _solver(
+        optimizer, Problem(worker, options, objective, targets, scaling, batches, memory), loaded
+    )
     history = History(options.metric, options.early_stopping_rounds)
-    for epoch in range(epochs):
-        loss = await descent.epoch(batches, worker.random(epoch).permutation(len(batches)).tolist())
-        loss = await worker.reduce(loss) * settings.loss_unit / targets.rows
+    async for loss in solver.rounds():
+        record = {
+            "epoch": len(history.records) + 1,
+            "loss": loss * objective.loss_unit / targets.rows,
+        }
         if not math.isfinite(loss):
-            raise JobError(f"training diverged in epoch {epoch + 1}; try a lower learning_rate")
-        record = {"epoch": epoch + 1, "loss": loss}
+            raise JobError(
+                f"training diverged in epoch {record['epoch']}; try a lower learning_rate"
+            )
         if held_out:
-            record |= await validate(worker, descent, held_out, targets, options.loss == "log")
-        improved = history.add(record)
+            intercepts = await solver.publish()
+            model = (solver.state, intercepts[:, 0].copy())
+            record |= await validate(worker, *model, held_out, targets, options.loss == "log")
+        if history.add(record) and options.early_stopping_rounds:
+            kept = await worker.table(_BEST_TABLE, solver.state.spec.width), intercepts
+            await kept[0].copy_from(solver.state)
         if worker.rank == 0:
-            worker.report("round", record=record, rounds=epochs)
-            if improved:
-                intercepts = (await descent.intercepts())[:, 0].copy()
-                if options.early_stopping_rounds:
-                    await descent.state.run(copy_values, best)
+            worker.report("round", record=record)
+        if optimizer in BATCH_SOLVERS:
+            worker.progress("training", len(history.records), None)
         if history.exhausted:
             break
-
+    if not options.early_stopping_rounds:
+        intercepts = await solver.publish()
+        kept = solver.state, intercepts
     if worker.rank > 0:
         return None
-    description = {name: arguments[name] for name in ("algorithm", "options", "width")}
+
+    description = {name: arguments[name] for name in ("algorithm", "options", "width", "columns")}
     description |= {"data": data, "history": history.records, "best_iteration": history.best}
+    description["optimizer"] = optimizer
+    description["memory"] = {
+        "rows": rows,
+        "weights": (np.asarray(targets.class_totals) * arguments["weight_unit"]).tolist(),
+        "label_centre": targets.centre,
+        "label_scale": targets.scale,
+        "shared": scaling.shared,
+        "squared_length": scaling.squared_length,
+        "intercept_squares": kept[1][:, 1].tolist() if kept[1][:, 1].any() else None,
+    }
     return {
         "description": description,
-        "tables": [
-            BEST_TABLE if options.early_stopping_rounds else STATE_TABLE,
-            scaling.traits.name,
-        ],
-        "intercepts": intercepts * targets.scale + targets.centre,
-        "units": [targets.outputs, targets.scale],
+        "tables": [kept[0].name, scaling.traits.name],
+        "intercepts": kept[1][:, 0] * targets.scale + targets.centre,
         "fill_ids": scaling.centred_keys,
         "fills": scaling.centres,
     }
 
 
-def copy_values(source: Part, target: Part) -> None:
-    target.values[:] = source.values
-
-
-def _epochs(options: LinearOptions, rows: int, entries: float) -> int:
-    """By default a few passes over few rows and one over many, and more where they cost little."""
-    if options.epochs or options.early_stopping_rounds:
-        return options.epochs or _MOST_EPOCHS
-    cheap = int(min(_CHEAP_ENTRIES / max(entries, 1), _MOST_EPOCHS))
-    return min(-(-_ROWS_TO_LEARN_FROM // rows), max(_FEW_EPOCHS, cheap))
-
-
-async def _load(
-    worker: Worker, options: LinearOptions, arguments: dict[str, Any]
-) -> tuple[int, Targets, list[Batch], list[Batch]]:
-    """The number of epochs, the labels' facts, and this lane's training and validation batches."""
-    data = await worker.open("train")
-    merges = 1
-    if worker.lanes > 1:
-        in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
-        merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf)))
-    blocks = await data.load(merges, options.drop_missing_labels)
-    entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks))
-    epochs = _epochs(options, data.rows, entries)
-    if isinstance(options, LogisticOptions):
-        targets = await Targets.of_classes(
-            worker, blocks, arguments["classes"], options.class_weight
+def _optimizer(
+    options: LinearOptions, scaling: Scaling, outputs: int, memory: Memory | None
+) -> str:
+    """Measured features can correlate too closely for online steps, so few go to a batch solver."""
+    weights = scaling.features * outputs
+    if options.optimizer == "newton" and weights > newton.MOST_WEIGHTS:
+        raise InputError(
+            f"the optimizer newton takes up to {newton.MOST_WEIGHTS:,} weights; "
+            f"this model has {weights:,}, so use lbfgs"
         )
-    else:
-        targets = await Targets.of_numbers(worker, blocks, robust=options.loss == "huber")
-    numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
-    batches = await worker.compute(
-        targets.batches, blocks, "train" in numbered, "the training data"
-    )
-    if "valid" not in worker.inputs:
-        return epochs, targets, batches, []
-    blocks = await (await worker.open("valid")).load(1, options.drop_missing_labels)
-    await count_labelled(worker, blocks, "validation")
-    held_out = await worker.compute(
-        targets.batches, blocks, "valid" in numbered, "the validation data"
-    )
-    return epochs, targets, batches, held_out
+    if options.optimizer:
+        return options.optimizer
+    narrow, binary = weights * min(outputs, 2) <= _NARROW_WEIGHTS, scaling.shared is None
+    if options.tol is None and (options.wants_online or memory or binary or not narrow):
+        return "adagrad"
+    return "newton" if narrow and not options.l1 else "lbfgs"
+
+
+def _solver(optimizer: str, problem: Problem, loaded: Loaded) -> Solver:
+    if optimizer not in BATCH_SOLVERS:
+        return Descent(problem, loaded.epochs, in_step=bool(loaded.held_out))
+    solvers: dict[str, Any] = {"newton": newton.Newton, "lbfgs": Lbfgs, "admm": Admm}
+    solver: Solver = solvers[optimizer](problem)
+    return solver

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix, FloatMatrix
+from aangel.base.arrays import F32, F64, I64, U32, Bytes, F32Matrix, F64Matrix, FloatMatrix
 from aangel.base.kernel import helper, kernel
 
 NONZERO, SUM, SUM_OF_SQUARES, MISSING = range(4)
 """Columns of the statistics, all weighted by row. Binary data has only the first."""
 COUNT, INVERSE_SCALE, MASS, MEAN = range(4)
 """Columns of the traits: the rows that have a feature, what standardises it, and its standardised
-mean square and mean per row. For binary data the statistics serve as traits. A centred feature
-is in every row once it is standardised, and no other is."""
+mean square and mean per row. For binary data the statistics serve as traits."""
 _LARGEST_RATIO = 4.0
-_SMALLEST_SCALE = 1e-30
+SMALLEST_SCALE = 1e-30
 
 
 @kernel
@@ -39,22 +38,28 @@ def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: F
 
 @helper
 def _spread(sums: F64, rows: float) -> tuple[Any, float, float]:
-    """Whether a feature is centred, on what, and its own scale: 0 if it is constant or unseen."""
+    """Whether a feature is centred, on what, and its own scale: 0 if these sums cannot tell."""
     present = rows - sums[MISSING]
     centred = sums[NONZERO] > max(present / 2, 0)
     counted = present if centred else max(sums[NONZERO], 1e-300)
     centre = sums[SUM] / counted if centred else 0.0
     squares = sums[SUM_OF_SQUARES] / counted
     variance = squares - centre * centre
-    varies = variance > 1e-13 * squares
-    return centred, centre, max(math.sqrt(variance), _SMALLEST_SCALE) if varies else 0.0
+    varies = variance > 1e-9 * squares
+    return centred, centre, max(math.sqrt(variance), SMALLEST_SCALE) if varies else 0.0
 
 
 @kernel
-def log_scales(statistics: F64Matrix, rows: float, totals: F64) -> None:
-    """Add up the sparse features' entries, and the logarithm of each entry's scale."""
+def log_scales(statistics: F64Matrix, rows: float, totals: F64, doubtful: Bytes) -> None:
+    """Add up the sparse features' entries, and the logarithm of each entry's scale.
+
+    Mark the centred features that have no scale.
+    """
     for key in range(len(statistics)):
         centred, _, scale = _spread(statistics[key], rows)
+        doubtful[key] = centred and not scale
+        if math.isinf(statistics[key, SUM_OF_SQUARES]):
+            totals[1] = math.inf
         if scale and not centred:
             totals[0] += statistics[key, NONZERO]
             totals[1] += statistics[key, NONZERO] * math.log(scale)
@@ -64,7 +69,10 @@ def log_scales(statistics: F64Matrix, rows: float, totals: F64) -> None:
 def derive_traits(
     statistics: F64Matrix, rows: float, shared: float, traits: F32Matrix, centres: F64
 ) -> float:
-    """A centre is NaN where there is none. Returns the mean squared length of a row."""
+    """A centre is NaN where there is none. Returns the mean squared length of a row.
+
+    A key that has a scale in `traits` keeps that and its centre. Counts add to those there.
+    """
     length = 0.0
     for key in range(len(statistics)):
         sums = statistics[key]
@@ -72,10 +80,14 @@ def derive_traits(
         if not centred:
             scale = min(max(shared, scale / _LARGEST_RATIO), scale * _LARGEST_RATIO)
         inverse = 1 / scale if scale else 0.0
+        if traits[key, INVERSE_SCALE]:
+            inverse, centre = np.float64(traits[key, INVERSE_SCALE]), centres[key]
+            centred = not math.isnan(centre)
         mass = (
-            (1.0 if scale else 0.0) if centred else sums[SUM_OF_SQUARES] * inverse * inverse / rows
+            np.float64(inverse > 0) if centred else sums[SUM_OF_SQUARES] * inverse * inverse / rows
         )
-        traits[key, COUNT], traits[key, MASS] = rows if centred else sums[NONZERO], mass
+        traits[key, COUNT] += rows if centred else sums[NONZERO]
+        traits[key, MASS] = mass
         traits[key, MEAN] = 0.0 if centred else sums[SUM] * inverse / rows
         traits[key, INVERSE_SCALE], centres[key] = inverse, centre if centred else math.nan
         length += mass

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
+from aangel.algos.linear.memory import centring
 from aangel.base.arrays import F64, I64, Array, F32Matrix, F64Matrix, Floats, Ids
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
@@ -14,6 +15,7 @@ from aangel.data.matrix import narrowed
 _DIRECT_SLOTS_PER_ID = 16
 _DIRECT_SLOTS = 1 << 16
 _CACHED_WEIGHTS = 1 << 17
+_HARMLESS_CANCELLATION = 100
 _ZERO = np.float32(0)
 
 
@@ -85,13 +87,16 @@ def sparse_scores(
 class Scorer:
     """Looks weights up by id: directly if the ids are dense enough, and otherwise by hash."""
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
+    def __init__(self, arrays: dict[str, Array], score_size: float) -> None:
         self._ids, self._weights = arrays["ids"], arrays["weights"]
         self._intercepts = arrays["intercepts"]
         self._fill_ids, self._fills = arrays["fill_ids"], arrays["fills"]
         self.span = int(self._ids[-1]) + 1 if len(self._ids) else 0
         self._dense: dict[tuple[int, np.dtype[np.generic]], Array] = {}
         self._known, self._table = None, self._weights
+        # Features far from zero, such as dates, make terms that nearly cancel.
+        offsets = centring(self._ids, np.abs(self._weights), self._fill_ids, np.abs(self._fills))
+        self._delicate = offsets.max() > _HARMLESS_CANCELLATION * score_size
         if self.span <= _DIRECT_SLOTS_PER_ID * len(self._ids) + _DIRECT_SLOTS // len(
             self._intercepts
         ):
@@ -125,12 +130,15 @@ class Scorer:
 
     def dense(self, matrix: Array) -> Array:
         width = matrix.shape[1]
-        dtype = np.dtype(np.float32 if matrix.dtype == np.float32 else np.float64)
+        dtype = np.dtype(
+            np.float32 if matrix.dtype == np.float32 and not self._delicate else np.float64
+        )
         if (weights := self._dense.get((width, dtype))) is None:
             weights = self.by_column(width, dtype)
             self._dense = {(width, dtype): weights}
         with np.errstate(all="ignore"):
-            scores: Array = matrix @ weights + self._intercepts
+            rounded = matrix.astype(np.float32, copy=False) if self._delicate else matrix
+            scores: Array = rounded @ weights + self._intercepts
         if not (finite := np.isfinite(scores)).all():
             odd = ~finite.all(axis=1)
             ids = np.tile(np.arange(width, dtype=np.uint64), np.count_nonzero(odd))

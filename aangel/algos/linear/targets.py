@@ -13,7 +13,23 @@ from aangel.base.errors import InputError
 from aangel.program import Block, Index, IndexedBlock, Worker
 
 _SAMPLED_LABELS = 20_000
+_LARGEST_LABEL = float(np.finfo(np.float32).max)
+_TRAINING = "the training data"
 _UNIFORM: F32 = np.empty(0, np.float32)
+
+
+class LabelFacts(NamedTuple):
+    """What is known of the labels before any is read."""
+
+    classes: list[Any] | None
+    numbered: bool
+    """Whether the blocks' labels are places in `classes` already."""
+    weight_unit: float
+    """The user's sample weight for each unit of the blocks' weights."""
+    partial: bool
+    """Whether these rows may lack some classes."""
+    earlier: dict[str, Any] | None
+    """The facts of an initial model."""
 
 
 class Batch(NamedTuple):
@@ -46,10 +62,14 @@ async def count_labelled(worker: Worker, blocks: list[IndexedBlock], what: str) 
 class Targets:
     rows: int
     mean_weight: float
+    """Over these rows and those of an initial model."""
+    effective_rows: float
+    """How many rows of equal weight would tell as much (Kish, 1965)."""
     classes: Classes | None = None
     class_rows: list[int] | None = None
     class_weights: F64 | None = None
-    class_shares: F64 | None = None
+    class_totals: F64 | None = None
+    """The sample weights of each class, with those that an initial model saw."""
     centre: float = 0.0
     scale: float = 1.0
 
@@ -59,41 +79,57 @@ class Targets:
 
     @classmethod
     async def of_classes(
-        cls, worker: Worker, blocks: list[IndexedBlock], names: list[Any] | None, class_weight: Any
+        cls, worker: Worker, blocks: list[IndexedBlock], facts: LabelFacts, class_weight: Any
     ) -> Self:
-        """With `names`, the blocks' labels are places in that list."""
         rows = await count_labelled(worker, blocks, "training")
         found, weights = _joined(blocks)
-        own = await worker.compute(np.unique, found, work=len(found))
-        seen = np.unique(np.concatenate(await worker.gather(own[: labels.MAX_CLASSES + 1])))
-        classes = Classes(names or [labels.plain(label) for label in seen])
-        numbers = found.astype(np.intp) if names else labels.places(seen, found)
-        counts, totals = await worker.reduce(
-            [np.bincount(numbers, each, len(classes)) for each in (None, weights)]
+        if facts.classes is None:
+            own = await worker.compute(np.unique, found, work=len(found))
+            seen = np.unique(np.concatenate(await worker.gather(own[: labels.MAX_CLASSES + 1])))
+            classes = Classes([labels.plain(label) for label in seen])
+            numbers = labels.places(seen, found)
+        else:
+            classes = Classes(facts.classes)
+            numbers = found.astype(np.intp) if facts.numbered else classes.numbers(found, _TRAINING)
+        counts, totals, squares = await worker.reduce(
+            [np.bincount(numbers, each, len(classes)) for each in (None, weights, weights**2)]
         )
-        class_weights = classes.weights(class_weight, totals)
-        weighted = class_weights * totals
-        if np.count_nonzero(weighted) < 2:
+        earlier = facts.earlier or {"rows": 0, "weights": 0}
+        in_all = totals + np.divide(earlier["weights"], facts.weight_unit)
+        class_weights = classes.weights(class_weight, in_all)
+        weighted = class_weights * in_all
+        if np.count_nonzero(weighted) < (1 if facts.partial else 2):
             raise InputError("the weights leave one class or none; a classifier needs two or more")
-        shares = weighted / weighted.sum()
-        return cls(rows, weighted.sum() / rows, classes, counts.tolist(), class_weights, shares)
+        effective = float((class_weights @ totals) ** 2 / (class_weights**2 @ squares + 1e-300))
+        mean_weight = weighted.sum() / (rows + earlier["rows"])
+        return cls(rows, mean_weight, effective, classes, counts.tolist(), class_weights, in_all)
 
     @classmethod
-    async def of_numbers(cls, worker: Worker, blocks: list[IndexedBlock], robust: bool) -> Self:
-        """Robust targets are centred and scaled by medians, which outliers do not move."""
+    async def of_numbers(
+        cls, worker: Worker, blocks: list[IndexedBlock], facts: LabelFacts, robust: bool
+    ) -> Self:
+        """Robust targets are centred and scaled by quantiles, which outliers do not move."""
         rows = await count_labelled(worker, blocks, "training")
         found, weights = _joined(blocks)
-        total, weighted = await worker.reduce([weights.sum(), (weights * found).sum()])
-        centre = weighted / total
-        with np.errstate(over="ignore"):
-            scale = math.sqrt(await worker.reduce((weights * (found - centre) ** 2).sum()) / total)
-        if not math.isfinite(scale):
-            raise InputError("the labels are too large: their squares overflow")
+        if (np.abs(found) > _LARGEST_LABEL).any():
+            raise InputError(f"labels must be within ±3.4e38; found {np.abs(found).max():g}")
+        sums = [weights.sum(), (weights * found).sum(), (weights**2).sum()]
+        total, weighted, squares = await worker.reduce(sums)
+        centre, effective = weighted / total, total**2 / squares
+        scale = math.sqrt(await worker.reduce((weights * (found - centre) ** 2).sum()) / total)
         if robust:
             sample = np.concatenate(await worker.gather(found[:: 1 + rows // _SAMPLED_LABELS]))
             centre = float(np.median(sample))
-            scale = 1.4826 * float(np.median(np.abs(sample - centre))) or scale
-        return cls(rows, total / rows, centre=centre, scale=scale or 1.0)
+            # The upper quartile keeps a crowd of nearly equal labels from shrinking the scale.
+            middle, upper = np.quantile(np.abs(sample - centre), [0.5, 0.75]).tolist()
+            scale = max(1.4826 * middle, upper / 4) or scale
+        scale, mean_weight = scale or abs(centre) or 1.0, total / rows
+        if earlier := facts.earlier:
+            centre, scale = earlier["label_centre"], earlier["label_scale"]
+            total += earlier["weights"][0] / facts.weight_unit
+            mean_weight = total / (rows + earlier["rows"])
+        totals = np.array([total])
+        return cls(rows, mean_weight, effective, class_totals=totals, centre=centre, scale=scale)
 
     def batches(self, blocks: list[IndexedBlock], numbered: bool, what: str) -> list[Batch]:
         """`numbered` says that the labels are class numbers already."""
@@ -119,9 +155,12 @@ class Targets:
 
     def first_intercepts(self, log_odds: bool) -> F64:
         """The best intercepts for a model with no features."""
-        if self.class_shares is None:
+        if self.class_weights is None or self.class_totals is None:
             return np.zeros(1)
-        shares = np.maximum(self.class_shares, 1e-9)
+        weighted = self.class_weights * self.class_totals
+        # A class that has not come yet counts for half a row.
+        shares = np.where(weighted > 0, weighted / weighted.sum(), 0.5 / (1 + self.rows))
+        shares = np.maximum(shares, 1e-9)
         if not log_odds:
             return np.asarray(2 * shares[-self.outputs :] - 1)
         logs = np.log(shares)

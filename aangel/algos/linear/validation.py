@@ -3,18 +3,21 @@
 import numpy as np
 
 from aangel.algos import metrics
-from aangel.algos.linear.descent import Descent, weights_of
+from aangel.algos.linear.memory import weights_of
 from aangel.algos.linear.scoring import sparse_scores
 from aangel.algos.linear.targets import Batch, Targets
 from aangel.base.arrays import Array
-from aangel.program import Worker
+from aangel.program import SparseTable, Worker
 
 
 async def validate(
-    worker: Worker, descent: Descent, batches: list[Batch], targets: Targets, log_odds: bool
+    worker: Worker,
+    table: SparseTable,
+    intercepts: Array,
+    batches: list[Batch],
+    targets: Targets,
+    log_odds: bool,
 ) -> dict[str, float]:
-    intercepts = (await descent.intercepts())[:, 0].copy()
-
     def score(batch: Batch, state: Array) -> Array:
         block, weights = batch.block, np.ascontiguousarray(weights_of(state, targets.outputs))
         return sparse_scores(block.starts, block.columns, block.values, weights, intercepts)[0]
@@ -31,9 +34,6 @@ async def validate(
             sums["ranking"] = metrics.binned_ranking(scores[:, 0], classes)
         return sums
 
-    parts = [
-        await worker.compute(score, batch, await descent.state.pull(batch.keys))
-        for batch in batches
-    ]
+    parts = [await worker.compute(score, batch, await table.pull(batch.keys)) for batch in batches]
     found = metrics.finish(await worker.reduce(await worker.compute(add_up, parts)))
     return {f"valid_{name}": value for name, value in found.items() if name != "rows"}

@@ -1,0 +1,79 @@
+"""From a job's inputs to batches, dealt so that each is a fair sample and merges come often."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.algos.linear.options import LinearOptions, LogisticOptions
+from aangel.algos.linear.targets import Batch, LabelFacts, Targets, count_labelled
+from aangel.program import Worker
+
+_ROWS_TO_LEARN_FROM = 300_000
+_CHEAP_ENTRIES = 2_500_000
+_FEW_EPOCHS, _MOST_EPOCHS = 5, 100
+_MERGES_PER_LANE = 16
+_MOST_MERGES = 64
+_MERGES_PER_EPOCH = 4
+_UNFAIR_DISPERSION = 10
+
+
+class Loaded(NamedTuple):
+    epochs: int
+    """For an online optimizer."""
+    targets: Targets
+    batches: list[Batch]
+    held_out: list[Batch]
+
+
+async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]) -> Loaded:
+    data, labelled_only = await worker.open("train"), options.drop_missing_labels
+    numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
+    known = [arguments[name] for name in ("weight_unit", "partial", "initial")]
+    facts = LabelFacts(arguments["classes"], "train" in numbered, *known)
+    merges, online = 1, options.wants_online or not options.optimizer
+    if worker.lanes > 1 and online:
+        in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
+        merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf)))
+    blocks = await data.load(merges, labelled_only)
+    entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks))
+    if isinstance(options, LogisticOptions):
+        targets = await Targets.of_classes(worker, blocks, facts, options.class_weight)
+    else:
+        targets = await Targets.of_numbers(worker, blocks, facts, robust=options.loss == "huber")
+    batches = await worker.compute(targets.batches, blocks, facts.numbered, "the training data")
+    if online and await _classes_are_bunched(worker, targets, batches):
+        del blocks, batches
+        blocks = await data.load(merges, labelled_only, finely=True)
+        batches = await worker.compute(targets.batches, blocks, facts.numbered, "the training data")
+    held_out = []
+    if "valid" in worker.inputs:
+        blocks = await (await worker.open("valid")).load(1, labelled_only)
+        await count_labelled(worker, blocks, "validation")
+        what = "the validation data"
+        held_out = await worker.compute(targets.batches, blocks, "valid" in numbered, what)
+    return Loaded(_epochs(options, targets.effective_rows, entries), targets, batches, held_out)
+
+
+def _epochs(options: LinearOptions, rows: float, entries: float) -> int:
+    """By default a few passes over few rows and one over many, and more where they cost little."""
+    if options.epochs or options.early_stopping_rounds:
+        return options.epochs or _MOST_EPOCHS
+    cheap = int(min(_CHEAP_ENTRIES / max(entries, 1), _MOST_EPOCHS))
+    return min(math.ceil(_ROWS_TO_LEARN_FROM / max(rows, 1) - 1e-6), max(_FEW_EPOCHS, cheap))
+
+
+async def _classes_are_bunched(worker: Worker, targets: Targets, batches: list[Batch]) -> bool:
+    """Whether some class is spread over the batches far less evenly than by chance.
+
+    That happens to a rare class in data sorted by label, and online steps would forget it.
+    """
+    if targets.class_rows is None or worker.lanes * len(batches) == 1:
+        return False
+    shares, misfit = np.divide(targets.class_rows, targets.rows), np.zeros(len(targets.class_rows))
+    for batch in batches:
+        expected = shares * batch.block.height
+        counts = np.bincount(batch.targets.astype(np.intp), minlength=len(shares))
+        misfit += (counts - expected) ** 2 / np.maximum(expected, 1)
+    dispersion = await worker.reduce(misfit) / (worker.lanes * len(batches))
+    return bool(dispersion.max() > _UNFAIR_DISPERSION)

@@ -1,0 +1,16 @@
+"""A model from its file."""
+
+import os
+
+from aangel.algos import model_file
+from aangel.algos.algorithm import Model
+from aangel.algos.catalogue import algorithm_named
+from aangel.base.errors import InputError
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    description, arrays = model_file.read(path)
+    try:
+        return algorithm_named(description["algorithm"]).model(description, arrays)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None

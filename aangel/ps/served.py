@@ -1,0 +1,83 @@
+"""One job's use of a table on one server: a store, and the controller that times its work."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aangel.base.errors import InputError
+from aangel.base.names import resolve
+from aangel.ps.gate import Work
+from aangel.ps.keyspace import Keyspace
+from aangel.ps.meetings import detached
+from aangel.ps.stores import DenseStore, SparseStore, Update, Version
+from aangel.sync.controller import Apply, Controller, Instructions, Proceed
+
+OBSERVER = -1
+"""In place of a lane: a reader that has no clock, and sees whatever has been applied."""
+
+
+class ServedTable:
+    def __init__(
+        self, store: SparseStore | DenseStore, keyspace: Keyspace, controller: Controller
+    ) -> None:
+        self.store, self.keyspace, self.controller = store, keyspace, controller
+        self.prefetches = controller.may_read(1)
+        """Whether a lane can read for its next clock before it ends this one."""
+        self.versions: dict[int, Version] = {}
+
+    def follow(self, instructions: Instructions) -> None:
+        for instruction in instructions:
+            if isinstance(instruction, Proceed):
+                self.store.gate.enter(instruction.read)
+            elif isinstance(instruction, Apply):
+                self.store.gate.enter(self._writing(*instruction))
+            else:
+                self.versions.pop(instruction.version, None)
+
+    def read(self, lane: int, work: Work, ahead: bool = False, values: bool = True) -> Any:
+        """The work's result, or a future of it."""
+        if lane == OBSERVER:
+            self.store.gate.enter(work)
+        else:
+            self.follow(self.controller.read(lane, work, ahead, values))
+        return work.answer()
+
+    def _writing(self, updates: list[Update], number: int | None) -> Work:
+        version = None if number is None else self.versions.setdefault(number, {})
+        size, table = 0.0, updates[0].table
+        for update in updates:
+            size, table = size + update.size, table and update.table
+        return Work(functools.partial(self.store.write, updates, version), size, True, table, False)
+
+
+def function_work(
+    name: str, tables: Sequence[ServedTable], arguments: Sequence[Any], writes: bool
+) -> Work:
+    """A server-side function's calls, one for each part of the tables."""
+    function: Callable[..., Any] = resolve(name)
+    stores = [table.store for table in tables]
+    layouts = {
+        store.known if isinstance(store, SparseStore) else store.spec[2:] for store in stores
+    }
+    if len(layouts) != 1:
+        names = ", ".join(store.spec.name for store in stores)
+        raise InputError(f"{names} must be sparse in one keyspace, or dense with the same tiles")
+
+    def run() -> list[Any]:
+        lists = [store.parts(writes) for store in stores]
+        results = [function(*parts, *arguments) for parts in zip(*lists, strict=True)]
+        return [_unshared(result) for result in results]
+
+    # As a write in any case, because tables grow to hold the keys that others brought.
+    return Work(run, 4 * sum(store.size() for store in stores), writes=True)
+
+
+def _unshared(result: Any) -> Any:
+    """Views of a table would change under the sender."""
+    if isinstance(result, np.ndarray):
+        return result if result.flags.owndata else result.copy()
+    if isinstance(result, list | tuple):
+        return [_unshared(item) for item in result]
+    return detached(result)
