@@ -5,7 +5,7 @@ import compileall
 from pathlib import Path
 
 import aangel
-from benchmarks import inputs, prediction, small, traffic, training
+from benchmarks import inputs, link, prediction, small, solvers, stragglers, traffic, training
 from benchmarks.measure import Result, console
 
 BENCHMARKS = {
@@ -22,13 +22,19 @@ BENCHMARKS = {
     "warm": small.warm,
     "command": small.whole_command,
     "first-run": small.first_run,
+    "lanes": solvers.lanes,
+    "lbfgs": solvers.lbfgs,
+    "narrow": solvers.narrow,
+    "link": link.savings,
+    "stragglers": stragglers.simulated,
+    "real-stragglers": stragglers.real,
     "spark": training.spark,
 }
 
 
 def figure(value: float, unit: str) -> str:
     if unit != "s":
-        return f"{value:.0f} {unit}"
+        return f"{value:.4f}" if unit == "log loss" else f"{value:.4g} {unit}"
     scale, unit = (1, "s") if value >= 0.2 else (1e3, "ms") if value >= 2e-4 else (1e6, "µs")
     return f"{value * scale:.3g} {unit}"
 

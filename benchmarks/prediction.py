@@ -63,6 +63,9 @@ def one_row():
         }
     )
     yield against_fastest("Predict clicks, one row at a time", times, 1)
+    models = {"aangel": ours, "scikit-learn": _same_model(ours)}
+    times = race({who: _each(each.predict_proba, matrices) for who, each in models.items()})
+    yield against_fastest("Predict clicks, estimator on one-row matrices", times, 1)
 
 
 def command():

@@ -60,6 +60,11 @@ class Behaviour:
         for several in (self.make(cluster=processes), self.make(threads=16)):
             assert self.cost(several.fit(data.x, data.y), data) < alone * 1.02
 
+    @pytest.mark.parametrize("sync", ["ssp", "asp", "dynsgd"])
+    def test_stale_modes(self, data, sync, processes):
+        model = self.make(cluster=processes, sync=sync).fit(data.x, data.y)
+        assert self.cost(model, data) < data.best_cost * (1 + self.slack)
+
     @pytest.mark.parametrize("threads", [1, 4])
     def test_sorted_data(self, data, threads, tmp_path):
         order = np.argsort(data.y, kind="stable")

@@ -129,7 +129,9 @@ def test_ftrl_follows_the_papers_recurrence():
         n += gradient**2
         weight, old = optimizers.shrink(total, threshold), squares
         assert weight == pytest.approx(expected, abs=1e-6)
-        move, squares, step = optimizers.descend(optimizers.FTRL, rate, 1, 1, gradient, weight, old, 0)
+        move, squares, step = optimizers.descend(
+            optimizers.FTRL, rate, 1, 1, gradient, weight, old, 0
+        )
         total, threshold = optimizers.rescale_shrinkage(
             optimizers.FTRL, total, threshold, old, squares
         )

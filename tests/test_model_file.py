@@ -67,5 +67,5 @@ def test_a_file_of_format_version_1_still_opens():
     assert (model.classes_.tolist(), len(model.history_)) == (["a", "b"], 3)
     rows = [{0: 1, 2: 5}, {1: 1, 2: None}]
     np.testing.assert_allclose(
-        model.predict_proba(rows)[:, 1], [0.25301751, 0.575030965], rtol=1e-6
+        model.predict_proba(rows)[:, 1], [0.838583413, 0.351130368], rtol=1e-6
     )

@@ -54,3 +54,17 @@ def test_synthetic_clicks_on_many_lanes(shared, scale):
     alone, *together = (model.evaluate(data.test_x, data.test_y)["logloss"] for model in models)
     assert max(together) <= alone * 1.01
     assert scale < 1 or alone <= 0.540
+
+
+@pytest.mark.parametrize("name", ["reviews", pytest.param("clicks", marks=pytest.mark.soak)])
+def test_many_lanes_cost_little_in_any_mode(shared, name):
+    data = getattr(inputs, name)()
+
+    def loss(**options):
+        model = aangel.LogisticRegression(**options).fit(data.x, data.y)
+        return model.evaluate(data.test_x, data.test_y)["logloss"]
+
+    alone = loss(threads=1)
+    assert max(loss(threads=4), loss(threads=16)) <= 1.01 * alone
+    assert loss(threads=64) <= 1.03 * alone
+    assert max(loss(threads=16, sync=mode) for mode in ("ssp", "asp", "dynsgd")) <= 1.03 * alone

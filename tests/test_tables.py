@@ -1,6 +1,7 @@
 """Tables and collectives, through programs on real nodes."""
 
 import asyncio
+import contextlib
 
 import numpy as np
 import pytest
@@ -181,3 +182,33 @@ async def misuse(worker, mistake):
 def test_mistakes_are_named_and_nothing_hangs(cluster, mistake, error, message):
     with pytest.raises(error, match=message):
         run_program(cluster, misuse, mistake)
+
+
+async def uneven_epochs(worker, sync):
+    table, seen = await worker.table("t", sync=sync, staleness=1), []
+    for _ in range(3):
+        for _ in range(4 * worker.rank):
+            await table.pull([0])
+            await table.push([0], [1], clock=True)
+        await worker.reduce(1)
+        seen.append((await table.pull([0])).item())
+        await worker.barrier()
+    return seen
+
+
+@pytest.mark.parametrize("sync", ["bsp", "ssp", "asp"])
+def test_a_lane_with_less_to_do_blocks_nobody_while_it_waits_in_a_collective(cluster, sync):
+    assert run_program(cluster, uneven_epochs, sync) == [[24, 48, 72]] * 4
+
+
+async def leaving_an_exchange(worker, count):
+    async with contextlib.aclosing(worker.exchange([(0, 1)] * count)) as received:
+        async for _ in received:
+            break
+    await asyncio.sleep(60)
+
+
+@pytest.mark.parametrize("count", [2, 100])
+def test_leaving_an_exchange_early_is_an_error_and_no_hang(count):
+    with pytest.raises(JobError, match="lane 0 left an exchange"):
+        run_program(EmbeddedCluster(), leaving_an_exchange, count, lanes=16)

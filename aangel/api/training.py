@@ -48,10 +48,10 @@ class Training:
         if valid is not None:
             inputs.add_validation(valid)
         self.cluster = cluster or _embedded(inputs.named["train"].entries, chosen.threads)
-        self._inputs, facts = inputs.named, None
+        self.inputs, facts = inputs.named, None
         if initial:
             facts, arrays = initial.recall()
-            self._inputs[INITIAL_MODEL] = Input.of_arrays(arrays)
+            self.inputs[INITIAL_MODEL] = Input.of_arrays(arrays)
         arguments = {
             "algorithm": algorithm,
             "options": chosen.as_dict(),
@@ -62,12 +62,12 @@ class Training:
                 name: vars(inputs)[name] for name in ("numbered", "weight_unit", "width", "columns")
             },
         }
-        self.job = self.cluster.job(self._algorithm.program, arguments, self._inputs, chosen)
+        self.job = self.cluster.job(self._algorithm.program, arguments, self.inputs, chosen)
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
 
     async def run(self, session: Session) -> Model:
-        async with session.run(self.job, self._inputs, self._on_event) as outcome:
+        async with session.run(self.job, self.inputs, self._on_event) as outcome:
             return await self._algorithm.collect(outcome)
 
     def wait(self) -> Model:

@@ -13,8 +13,10 @@ from aangel.node.worker import WorkerNode
 
 
 @contextlib.asynccontextmanager
-async def launch_embedded(workers: int, servers: int, compute: Compute) -> AsyncIterator[Nodes]:
-    network = MemoryNetwork()
+async def launch_embedded(
+    workers: int, servers: int, compute: Compute, network: MemoryNetwork | None = None
+) -> AsyncIterator[Nodes]:
+    network = network or MemoryNetwork()
     roles = [Master(workers, servers).serve(network)]
     roles += [ServerNode(rank, network, compute).serve() for rank in range(servers)]
     roles += [WorkerNode(rank, network, compute).serve() for rank in range(workers)]

@@ -16,7 +16,7 @@ from aangel.ps.table import Table
 from aangel.ps.tables import DenseTable, SparseTable
 from aangel.sync import optimizers
 from aangel.sync.controller import Apply, Controller
-from aangel.sync.merge import merge_divisor
+from aangel.sync.merge import expected_pushes, merge_divisor
 
 __all__ = [
     "FTRL",
@@ -42,6 +42,7 @@ __all__ = [
     "Sum",
     "Table",
     "Worker",
+    "expected_pushes",
     "functions",
     "helper",
     "kernel",

@@ -26,6 +26,15 @@ class IndexedBlock(NamedTuple):
     keys: Index
     """The key of each of the block's columns."""
 
+    def matrix(self) -> Any:
+        """The block as a scipy CSR array, with a column for each key."""
+        from scipy.sparse import csr_array
+
+        block = self.block
+        values = block.values if len(block.values) else np.ones(len(block.columns), np.float32)
+        entries = (values, block.columns.view(np.int32), block.starts)
+        return csr_array(entries, shape=(block.height, len(self.keys)))
+
 
 class Dataset(ABC):
     def __init__(self, worker: "Worker", name: str, rows: int, entries: int) -> None:

@@ -3,7 +3,7 @@
 Lanes that start from the same weights and each reach a weight's local optimum must be averaged,
 or they overshoot. Lanes that each nudge a weight a little must be summed, or it learns slowly.
 So each lane divides its change to a key by a number between 1 and the number of lanes, and the
-servers add. docs/architecture.md has the reasoning and the measurements.
+servers add. docs/architecture.md has the reasoning.
 """
 
 from typing import Any
@@ -29,3 +29,15 @@ def merge_divisor(lanes: Any, mass: Any, step: Any, curvature: Any) -> Any:
         one, mass * np.maximum(one, np.float32(_CORRELATION) * step * curvature)
     )
     return one + (lanes - one) * saturation
+
+
+@helper
+def expected_pushes(lanes: Any, other_uses: Any) -> Any:
+    """How many of the lanes' changes a server averages for a key, this lane's included.
+
+    Where servers average, a lane multiplies by this so that the divisor alone decides.
+    `other_uses` is how many of its rows another lane can expect to have the key in one clock.
+    """
+    one = np.float32(1)
+    chance = np.minimum(one, other_uses / (one + np.float32(0.5) * other_uses))
+    return one + (lanes - one) * chance

@@ -52,7 +52,7 @@ class Descent:
         self._outputs, self._in_step = targets.outputs, in_step
         self._earlier_rows = memory.rows if memory else 0
         self._averaged = options.merge == "mean" or worker.sync == "dynsgd"
-        self._adaptive = options.merge in (None, "adaptive") and not self._averaged
+        self._adaptive = options.merge in (None, "adaptive")
         rate = _RATE_TIMES_LENGTH[options.loss] / math.sqrt(scaling.squared_length)
         # Lanes average their changes to dense features, which leaves room for longer steps.
         dense_share = min(1, len(scaling.centres) / scaling.squared_length)
@@ -174,18 +174,17 @@ class Descent:
     def _finish(self, visit: "_Visit", pulled: Array) -> Array:
         """Turn `pulled` into the change to push, and return the intercepts' change."""
         self._learn(visit, pulled, len(pulled))
-        lanes, outputs, state = (
-            visit.lanes if self._adaptive else 1,
-            self._outputs,
-            pulled.reshape(-1, self._state_width),
-        )
+        outputs, state = self._outputs, pulled.reshape(-1, self._state_width)
+        lanes = visit.lanes if self._adaptive else 1
+        averaged = self._worker.lanes if self._adaptive and self._averaged else 1
+        rows = self._problem.targets.rows + self._earlier_rows
+        merge = (rows, visit.batch.block.height / rows, lanes, averaged)
         drifts = self._scratch("drifts", len(state), np.float32)
         curvatures = visit.curvatures.astype(np.float32)
-        rows = self._problem.targets.rows + self._earlier_rows
-        kernels.close_rows(state, visit.traits, rows, lanes, curvatures, visit.local, drifts)
+        kernels.close_rows(state, visit.traits, *merge, curvatures, visit.local, drifts)
         change: Array = (visit.local[-outputs:, : SQUARES + 1] - visit.intercepts) / lanes
         change[:, 0] += drifts.reshape(-1, outputs).sum(axis=0)
-        return change
+        return change * averaged
 
 
 @dataclasses.dataclass

@@ -18,7 +18,7 @@ from aangel.algos.linear.problem import MAX_PENALTY
 from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE, MASS, MEAN
 from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix
 from aangel.base.kernel import helper, kernel
-from aangel.program import merge_divisor, optimizers
+from aangel.program import expected_pushes, merge_divisor, optimizers
 
 TOTAL, SQUARES, STEP, L2, THRESHOLD, L1 = range(6)
 """Columns of `local`. Without L1 there are only four."""
@@ -202,12 +202,12 @@ def train_rows(
 def _close(
     pulled: F32Matrix,
     traits: F32Matrix,
-    settings: tuple[Any, Any, F32],
+    settings: tuple[Any, Any, Any, Any, F32],
     local: F32Matrix,
     drifts: F32,
     shape: tuple[int, bool, bool],
 ) -> None:
-    per_row, lanes, curvatures = settings
+    per_row, block_share, lanes, averaged, curvatures = settings
     outputs, with_l1, binary = shape
     zero, one = np.float32(0), np.float32(1)
     for key in range(len(traits)):
@@ -216,19 +216,20 @@ def _close(
         mass = (mean if binary else traits[key, MASS]) * max(
             one - _share_per_use(traits, key), zero
         )
+        gain = expected_pushes(averaged, max(traits[key, COUNT] - one, zero) * block_share)
         for output in range(outputs):
             row = np.uint64(key * outputs + output)
             # The penalty also pulls the weight towards a local optimum.
             stiffness = curvatures[output] + local[row, L2]
             share = one / merge_divisor(lanes, mass, local[row, STEP], stiffness)
-            before = pulled[row, STATE_TOTAL]
+            before, drift, share = pulled[row, STATE_TOTAL], one / lanes - share, share * gain
             pulled[row, STATE_TOTAL] = share * (local[row, TOTAL] - before)
             pulled[row, STATE_SQUARES] = share * (local[row, SQUARES] - pulled[row, STATE_SQUARES])
             if with_l1:
                 threshold = pulled[row, STATE_THRESHOLD]
                 pulled[row, STATE_THRESHOLD] = share * (local[row, THRESHOLD] - threshold)
                 before = optimizers.shrink(before, threshold)
-            drifts[row] = mean * (_weight(local, row, with_l1) - before) * (one / lanes - share)
+            drifts[row] = mean * (_weight(local, row, with_l1) - before) * drift
 
 
 @kernel
@@ -236,17 +237,26 @@ def close_rows(
     pulled: F32Matrix,
     traits: F32Matrix,
     rows: float,
+    block_share: float,
     lanes: int,
+    averaged: int,
     curvatures: F32,
     local: F32Matrix,
     drifts: F32,
 ) -> None:
     """Overwrite `pulled` with the change to push.
 
+    `lanes` change the weights at once, and the servers average the changes of `averaged` lanes.
     All features push the mean margin the same way, so there sums would overshoot. `drifts` gets
     each row's term of what its intercept must add for that mean to move by the lanes' average.
     """
-    settings = (np.float32(1 / rows), np.float32(lanes), curvatures)
+    settings = (
+        np.float32(1 / rows),
+        np.float32(block_share),
+        np.float32(lanes),
+        np.float32(averaged),
+        curvatures,
+    )
     outputs, binary = len(curvatures), traits.shape[1] == 1
     if _is_plain(local, outputs) and pulled.shape[1] == 2 and binary:
         _close(pulled, traits, settings, local, drifts, (1, False, True))

@@ -69,10 +69,9 @@ class Lbfgs:
             loss = trial_loss
             values.append(value)
             yield loss
-            if (
-                len(values) > _JUDGED_ROUNDS
-                and values[-1 - _JUDGED_ROUNDS] - value <= tolerance * self._problem.yardstick(value)
-            ):
+            if len(values) > _JUDGED_ROUNDS and values[
+                -1 - _JUDGED_ROUNDS
+            ] - value <= tolerance * self._problem.yardstick(value):
                 return
             products = await self._accept(slot)
 
