@@ -25,10 +25,11 @@ def test_the_readme_runs_as_pasted(tmp_path):
         assert subprocess.check_output(script, cwd=tmp_path, env=environment)
 
 
-@pytest.mark.parametrize("page", ["python.md"])
+@pytest.mark.parametrize("page", ["python.md", "programs.md"])
 def test_a_pages_python_runs(tmp_path, page):
     script = "\n".join(blocks(ROOT / "docs" / page, "python"))
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
+    (tmp_path / "page.py").write_text(script)
+    assert subprocess.check_output([sys.executable, "page.py"], cwd=tmp_path)
 
 
 def test_the_options_page_is_current():

@@ -31,7 +31,13 @@ def loss(model, day):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"optimizer": "ftrl", "l1": 1e-4}, {"sync": "dynsgd"}, {"optimizer": "sgd"}]
+    "options",
+    [
+        {},
+        {"optimizer": "ftrl", "l1": 1e-4},
+        {"sync": "dynsgd", "staleness": 0},
+        {"optimizer": "sgd"},
+    ],
 )
 def test_two_days_in_turn_are_as_good_as_both_at_once(days, options, processes):
     first = aangel.LogisticRegression(**options, epochs=2, threads=1).fit(

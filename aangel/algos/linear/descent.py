@@ -89,7 +89,9 @@ class Descent:
             if self._clock % count == 0:
                 losses.append(worker.reduce_later(loss))
                 loss = 0.0
-            while losses and (self._in_step or following is None or losses[0].done()):
+            # A lane that ran many epochs ahead, or behind, would fit its own rows alone.
+            allowed = 0 if self._in_step or following is None else 1
+            while losses and (len(losses) > allowed or losses[0].done()):
                 yield await losses.popleft()
 
     async def publish(self) -> Array:
