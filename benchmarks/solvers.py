@@ -21,7 +21,7 @@ def objective(model, data: inputs.Split, l1: float, l2: float) -> float:
 
 
 def lbfgs():
-    """Both at their default tolerance; then ours stopped at the objective that the peer reached."""
+    """Ours stopped at each objective that the peer reaches; then each left to its own rule."""
     data, c = inputs.reviews(), 30
     l2 = 1 / (c * len(data.y))
     ours = functools.partial(aangel.LogisticRegression, optimizer="lbfgs", l2=l2)
@@ -39,6 +39,12 @@ def lbfgs():
         note = f"objective {reached:.5f} against {bar:.5f}"
         work = f"L-BFGS, film reviews, to scikit-learn's objective at {aim}"
         yield against_fastest(work, race(fits, 3), 2, note=note, sound=reached <= bar)
+    models = {"aangel": ours(), "scikit-learn": LogisticRegression(C=c, max_iter=1000)}
+    fits = {who: timed(functools.partial(each.fit, data.x, data.y)) for who, each in models.items()}
+    times = race(fits, 3)
+    reached = [objective(each, data, 0, l2) for each in models.values()]
+    note = "objective {:.5f} against {:.5f}".format(*reached)
+    yield against_fastest("L-BFGS, film reviews, default tolerances", times, None, note=note)
 
 
 def narrow():

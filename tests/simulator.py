@@ -18,17 +18,20 @@ from aangel.net.frames import Encoder
 from aangel.net.memory import MemoryLink, MemoryNetwork
 from aangel.net.sockets import SocketLink
 
+_LONGEST_S = 10_000
+
 
 class Deadlock(AssertionError):
     pass
 
 
 class _VirtualSelector(selectors.SelectSelector):
-    now = 0.0
+    now, deadline = 0.0, _LONGEST_S
 
     def select(self, timeout=None):
-        if timeout is None:
-            raise Deadlock(f"at {self.now:.3f} s everything waits, and nothing is under way")
+        if timeout is None or self.now > self.deadline:
+            self.deadline += _LONGEST_S  # Leaves time to clean up.
+            raise Deadlock(f"after {self.now:.3f} s the job has not ended")
         self.now += timeout
         return []
 

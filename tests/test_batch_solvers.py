@@ -173,3 +173,42 @@ def test_rows_of_tiny_weight_count_for_nothing(optimizer):
     model = aangel.LinearRegression(optimizer=optimizer)
     model.fit(x, np.where(junk, 1e4, x[:, 0]), np.where(junk, 1e-30, 1))
     assert model.coef_[0] == pytest.approx(1, abs=0.005)
+
+
+def test_a_feature_that_is_only_ever_missing_takes_no_others_place():
+    random = np.random.default_rng(0)
+    x = np.c_[np.where(random.random(3000) < 0.02, np.nan, 0), random.normal(size=(3000, 2))]
+    for columns in ([0, 1, 2], [1, 2, 0]):
+        model = aangel.LinearRegression().fit(x[:, columns], x[:, 1:] @ [3, -2])
+        np.testing.assert_allclose(model.coef_, np.array([0, 3, -2])[columns], atol=1e-4)
+
+
+@pytest.mark.parametrize(("width", "noise"), [(20, 0.002), (20, 0.1), (100, 1)])
+@pytest.mark.parametrize("penalties", [{"l1": 1e-4, "l2": 0}, {"l1": 0, "l2": 1e-4}])
+def test_admm_on_correlated_columns(width, noise, penalties):
+    random = np.random.default_rng(0)
+    own = random.normal(size=(2000, width))
+    data = inputs.Split(
+        random.normal(size=(2000, 1)) + noise * own,
+        coin_flips(random, own[:, 0] - own[:, 1]),
+        None,
+        None,
+    )
+    admm = aangel.LogisticRegression(optimizer="admm", **penalties).fit(data.x, data.y)
+    exact = aangel.LogisticRegression(optimizer="lbfgs", tol=1e-8, **penalties).fit(data.x, data.y)
+    assert objective(admm, data, **penalties) < 1.002 * objective(exact, data, **penalties)
+
+
+def test_reaching_the_default_ceiling_is_a_warning(problem):
+    with pytest.warns(RuntimeWarning, match="admm has not converged"):
+        aangel.LogisticRegression(optimizer="admm", tol=0).fit(problem[0][:20], np.arange(20) % 2)
+
+
+def test_defaults_fit_hundreds_of_correlated_columns():
+    random = np.random.default_rng(0)
+    x, weights = (
+        random.normal(size=(3000, 1)) + 0.2 * random.normal(size=(3000, 600)),
+        random.normal(size=600),
+    )
+    y = x @ (weights - weights.mean()) + random.normal(size=3000)
+    assert aangel.LinearRegression().fit(x[:2250], y[:2250]).score(x[2250:], y[2250:]) > 0.93

@@ -68,3 +68,4 @@ def test_many_lanes_cost_little_in_any_mode(shared, name):
     assert max(loss(threads=4), loss(threads=16)) <= 1.01 * alone
     assert loss(threads=64) <= 1.03 * alone
     assert max(loss(threads=16, sync=mode) for mode in ("ssp", "asp", "dynsgd")) <= 1.03 * alone
+    assert max(loss(threads=64, sync=mode) for mode in ("ssp", "asp", "dynsgd")) <= 1.08 * alone

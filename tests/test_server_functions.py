@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from aangel import InputError
+from aangel import InputError, JobError
 from aangel.launch.cluster import EmbeddedCluster
 from aangel.program import FTRL, SGD, AdaGrad, Adam, Mean, Rule, Sum
 from tests.support import run_program
@@ -143,3 +143,30 @@ def test_what_makes_no_sense_is_refused(mistake, message):
 def test_a_rules_numbers_are_checked():
     with pytest.raises(InputError, match="learning_rate must be a number above 0"):
         AdaGrad(-1)
+
+
+class Picky(Rule):
+    def step(self, values, state, change):
+        raise ValueError("not that")
+
+
+async def test_a_rule_that_fails_spoils_only_its_own_table():
+    async with EmbeddedCluster() as cluster:
+        spoiled, sound = await cluster.table("p", rule=Picky()), await cluster.table("a")
+        await spoiled.push([1], [1])
+        await sound.push([1], [2])
+        assert await sound.pull([1]) == 2
+        with pytest.raises(
+            JobError, match=r"Picky.. failed on a push to table p: ValueError: not that"
+        ):
+            await spoiled.pull([1])
+
+
+async def test_a_gradient_that_is_not_finite_is_refused_and_changes_nothing():
+    async with EmbeddedCluster() as cluster:
+        table = await cluster.table("w", rule=SGD(1))
+        for bad in (np.nan, 1e300):
+            with pytest.raises(InputError, match="push to w has NaN or infinity"):
+                await table.push([1], [bad])
+        await table.push([1], [2])
+        assert await table.pull([1]) == -2

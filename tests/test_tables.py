@@ -146,6 +146,7 @@ async def misuse(worker, mistake):
     table, dense = await worker.table("t", 2), await worker.dense_table("d", (2, 2))
     server = worker._client.servers[0]
     mistakes = {
+        "flat": lambda: worker.dense_table("e", 5),
         "shape": lambda: table.push([1, 2], [1, 2, 3]),
         "negative": lambda: table.pull([-1]),
         "fraction": lambda: table.pull([0.5]),
@@ -167,6 +168,7 @@ async def misuse(worker, mistake):
     ("mistake", "error", "message"),
     [
         ("shape", InputError, r"needs shape \(2, 2\)"),
+        ("flat", InputError, "rows, columns"),
         ("negative", InputError, "from 0 to 2"),
         ("fraction", InputError, "integers"),
         ("rows", InputError, "has 2 rows"),
@@ -212,3 +214,11 @@ async def leaving_an_exchange(worker, count):
 def test_leaving_an_exchange_early_is_an_error_and_no_hang(count):
     with pytest.raises(JobError, match="lane 0 left an exchange"):
         run_program(EmbeddedCluster(), leaving_an_exchange, count, lanes=16)
+
+
+async def voting(worker, _):
+    return await worker.reduce([True, np.array([True, worker.rank > 0])])
+
+
+def test_a_sum_counts_booleans(cluster):
+    np.testing.assert_equal(run_program(cluster, voting)[0], [4, [4, 3]])

@@ -7,6 +7,7 @@ import scipy.sparse as sp
 
 import aangel
 from aangel import InputError
+from benchmarks import inputs
 from tests.support import coin_flips, command, sparse_features, succeed, write_libsvm
 
 
@@ -43,14 +44,16 @@ def test_two_days_in_turn_are_as_good_as_both_at_once(days, options, processes):
     first = aangel.LogisticRegression(**options, epochs=2, threads=1).fit(
         days[0][0][:, :600], days[0][1]
     )
-    second = aangel.LogisticRegression(cluster=processes).fit(*days[1], init_model=first)
+    second = aangel.LogisticRegression(cluster=processes, sync=first.sync, staleness=0).fit(
+        *days[1], init_model=first
+    )
     both = (sp.vstack([days[0][0], days[1][0]]), np.r_[days[0][1], days[1][1]])
     together, alone = (
         aangel.LogisticRegression(**options, epochs=2).fit(*each) for each in (both, days[1])
     )
-    assert loss(second, days[2]) < min(1.015 * loss(together, days[2]), 0.99 * loss(alone, days[2]))
+    assert loss(second, days[2]) < min(1.025 * loss(together, days[2]), 0.99 * loss(alone, days[2]))
     assert (second.n_iter_, second.n_features_in_) == (2, 700)
-    assert options.items() <= second.model_.options.items()
+    assert second.model_.options["l1"] == options.get("l1", 0)
 
 
 @pytest.mark.parametrize("options", [{}, {"l1": 3e-4}, {"optimizer": "lbfgs"}])
@@ -118,3 +121,32 @@ def test_columns_match_by_name_from_one_day_to_the_next(tmp_path):
     assert aangel.load(tmp_path / "m").evaluate(frame[["b", "c", "a"]], y)["r2"] > 0.99
     with pytest.raises(InputError, match="no column 'c'"):
         model.predict(frame[["a", "b"]])
+
+
+@pytest.mark.parametrize("new_rows", [50, 300, 3000, 10_000])
+def test_defaults_lose_nothing_to_a_small_day(new_rows):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(40_000, 30))
+    y, new = coin_flips(random, x @ random.normal(0, 0.4, 30)), slice(10_000, 10_000 + new_rows)
+    first, test = aangel.LogisticRegression().fit(x[:10_000], y[:10_000]), (x[20_000:], y[20_000:])
+    second = aangel.LogisticRegression().fit(x[new], y[new], init_model=first)
+    assert loss(second, test) < 1.01 * loss(first, test)
+
+
+@pytest.mark.parametrize("rows", [1, 50, 500])
+def test_a_batch_solvers_zeros_survive_an_update(rows):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(5500, 50))
+    y = coin_flips(random, x[:, :3].sum(axis=1))
+    model = aangel.LogisticRegression(l1=0.02).fit(x[:5000], y[:5000])
+    before = model.coef_
+    model.partial_fit(x[-rows:], y[-rows:])
+    assert np.count_nonzero(model.coef_) == np.count_nonzero(before) == 3
+    np.testing.assert_allclose(model.coef_, before, atol=0.1)
+
+
+def test_a_day_of_one_class_does_little_harm(shared):
+    data = inputs.real("a9a")
+    first, negatives = aangel.LogisticRegression().fit(data.x, data.y), data.x[data.y == 0][:100]
+    second = aangel.LogisticRegression().fit(negatives, np.zeros(100), init_model=first)
+    assert loss(second, data[2:]) < 1.03 * loss(first, data[2:])

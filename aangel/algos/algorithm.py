@@ -42,9 +42,10 @@ class Model(ABC):
     def recall(self) -> tuple[Any, list[Array]]:
         """To train on from here: facts for every lane, and arrays for the lanes to share out."""
 
-    def inherited_options(self) -> dict[str, Any]:
-        """What further training keeps unless it is told otherwise."""
-        return {name: value for name, value in self.options.items() if name != "threads"}
+    def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        """What further training keeps beside the `given` options: all but how the job runs."""
+        own = ("threads", "sync", "staleness")
+        return {name: value for name, value in self.options.items() if name not in own}
 
     @abstractmethod
     def predict(self, features: Any) -> Array: ...

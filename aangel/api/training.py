@@ -1,6 +1,7 @@
 """One training job, checked and ready to run."""
 
 import os
+import warnings
 from typing import Any
 
 from aangel.algos.algorithm import INITIAL_MODEL, Model
@@ -34,10 +35,10 @@ class Training:
         on_event: EventHandler | None = None,
         **options: Any,
     ) -> None:
-        self._algorithm, self._on_event = algorithm_named(algorithm), on_event
+        self._algorithm, self._on_event = algorithm_named(algorithm), on_event or _warn
         initial = _initial(algorithm, init_model)
         if initial:
-            options = _inherited(initial, valid is not None) | options
+            options = _inherited(initial, options, valid is not None) | options
         chosen = self._algorithm.options.checked(options)
         if options.get("early_stopping_rounds") and valid is None:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
@@ -74,6 +75,11 @@ class Training:
         return self.cluster.wait(self.run)
 
 
+def _warn(event: dict[str, Any]) -> None:
+    if event["kind"] == "warning":
+        warnings.warn(event["message"], RuntimeWarning, stacklevel=1)
+
+
 def _embedded(entries: int, threads: int | None) -> Cluster:
     threads = threads or min(available_cpus(), max(1, entries // _ENTRIES_PER_LANE))
     return EmbeddedCluster(1, max(1, min(threads, available_cpus()) // _LANES_PER_SERVER), threads)
@@ -93,8 +99,8 @@ def _initial(algorithm: str, given: Any) -> Model | None:
     return model
 
 
-def _inherited(initial: Model, validating: bool) -> dict[str, Any]:
-    options = initial.inherited_options()
+def _inherited(initial: Model, given: dict[str, Any], validating: bool) -> dict[str, Any]:
+    options = initial.inherited_options(given)
     if not validating and options.pop("early_stopping_rounds", None):
         options.pop("epochs", None)  # Without the stopping rule, that was only a ceiling.
     return options

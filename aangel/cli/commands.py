@@ -64,7 +64,8 @@ def run(args: Namespace) -> None:
         )
         result = asyncio.run(job)[0]
     if result is not None:
-        print(json.dumps(result, default=lambda array: array.tolist()))
+        loose = json.dumps(result, default=lambda array: array.tolist())
+        print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))  # JSON has no NaN.
 
 
 def _given(args: Namespace, options: type[Options]) -> dict[str, Any]:

@@ -62,6 +62,8 @@ class Display:
             self.progress(event["stage"], event["done"], event["total"])
         elif event["kind"] == "data":
             print(*map(printable, describe_data(event)), sep="\n", file=sys.stderr)
+        elif event["kind"] == "warning" and "message" in event:
+            print(f"aangel: {printable(event['message'])}", file=sys.stderr)
         elif event["kind"] != "round":
             fields = (f"{name} {value}" for name, value in event.items() if name != "kind")
             print(printable("  ".join([f"{event['kind']}:", *fields])), file=sys.stderr)

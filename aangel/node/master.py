@@ -11,11 +11,21 @@ from aangel.program import Job
 
 MASTER = "master"
 JOIN_TIMEOUT_S = 120
+_STANDSTILL_CHECK_S, _STANDSTILL_CHECKS = 2, 3
 
 
 class _Member(NamedTuple):
     connection: Connection
     address: str | None
+
+
+def _refuse_deadlock(reasons: dict[int, str]) -> None:
+    """Lanes that are all in collectives are not stuck: a server is at work for them."""
+    reading = [
+        f"lane {lane} waits {why}" for lane, why in sorted(reasons.items()) if "table" in why
+    ]
+    if reading:
+        raise JobError(f"every lane waits for another: {'; '.join(reading[:3])}")
 
 
 class Master:
@@ -75,12 +85,23 @@ class Master:
             return []
         addresses = [server.address for server in servers]
         shares = [range(rank, job.lanes, len(workers)) for rank in range(len(workers))]
-        results = await asyncio.gather(
+        running = asyncio.gather(
             *(
                 worker.connection.call("run", number, job, list(lanes), addresses)
                 for worker, lanes in zip(workers, shares, strict=True)
             )
         )
+        running.add_done_callback(lambda done: done.cancelled() or done.exception())
+        seen: list[dict[int, str]] = []
+        while not (await asyncio.wait([running], timeout=_STANDSTILL_CHECK_S))[0]:
+            views = await asyncio.gather(
+                *(each.connection.call("standstill", number) for each in servers)
+            )
+            reasons = {lane: reason for view in views for lane, reason in view.items()}
+            seen = [*seen, reasons] if seen and reasons == seen[-1] else [reasons]
+            if len(reasons) == job.lanes and len(seen) >= _STANDSTILL_CHECKS:
+                _refuse_deadlock(reasons)
+        results = running.result()
         return [results[lane % len(workers)][lane // len(workers)] for lane in range(job.lanes)]
 
     def on_release(self, _: Connection, number: int) -> None:

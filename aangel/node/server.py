@@ -37,6 +37,9 @@ class ServerNode(Member):
         connection.peer = name
         self._jobs[number].attach(connection, lanes)
 
+    def on_standstill(self, _: Connection, number: int) -> dict[int, str]:
+        return self._jobs[number].standstill() if number in self._jobs else {}
+
     def on_release(self, _: Connection, number: int) -> None:
         if job := self._jobs.pop(number, None):
             job.close()

@@ -53,7 +53,10 @@ class WorkerNode(Member):
                     Worker(job, number, client, master, mailboxes), job.arguments
                 )
             except SystemExit as stop:
-                raise JobError(f"the program called exit({stop.code!r}) on {self.name}") from None
+                if stop.code:  # As with argparse, 2 is bad usage.
+                    fault = InputError if stop.code == 2 else JobError
+                    raise fault(f"the program called exit({stop.code!r}) on {self.name}") from None
+                result = None
             await client.finish()
             return result
 

@@ -73,7 +73,7 @@ class Gate:
 
     def _settle(self, work: Work, value: Any, error: BaseException | None) -> None:
         if error and not work.asked:
-            # An update is lost or half done, so nothing after it can be trusted.
+            # Nobody hears that it is half done, so nothing after it can be trusted.
             self._damage = error
         if work.waiter is None:
             work.outcome = (value, error)

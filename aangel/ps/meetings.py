@@ -10,7 +10,7 @@ import numpy as np
 from aangel.base.errors import JobError
 
 REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
-    "sum": np.add,
+    "sum": lambda left, right: np.add(np.multiply(left, 1), right),  # Counts booleans.
     "min": np.minimum,
     "max": np.maximum,
 }
@@ -56,6 +56,7 @@ class Meetings:
         self._lanes, self._conclude = lanes, conclude
         self._open: dict[int, _Meeting] = {}
         self.finished: set[int] = set()
+        self.concluded = 0
 
     def join(self, lane: int, number: int, kind: str, value: Any) -> "asyncio.Future[Any]":
         meeting = self._open.get(number) or self._open.setdefault(number, _Meeting(kind))
@@ -77,6 +78,7 @@ class Meetings:
         if len(meeting.values) + len(gone) < self._lanes and not (gone and needs_all):
             return
         del self._open[number]
+        self.concluded += 1
         try:
             if gone and needs_all:
                 raise JobError(

@@ -12,6 +12,7 @@ from aangel.ps.client import Client
 from aangel.ps.index import Index, as_keys
 from aangel.ps.partition import DenseSpec, SparseSpec, default_tile
 from aangel.ps.rules import Mean, Rule, Sum
+from aangel.ps.table import Manner
 from aangel.ps.tables import DenseTable, SparseTable
 from aangel.sync.modes import Sync, controller_named, mode_name
 
@@ -50,6 +51,8 @@ class Party:
         staleness: int | None = None,
     ) -> DenseTable:
         """The dense table of this name, cut into tiles of about 1 MB unless `tile` says."""
+        if np.shape(shape) != (2,):
+            raise InputError(f"table {name} needs a shape of (rows, columns); got {shape!r}")
         kind = np.dtype(dtype)
         sizes = map(int, (*shape, *(tile or default_tile(shape[1], kind.itemsize))))
         spec = DenseSpec(name, kind.name, *sizes)
@@ -61,7 +64,7 @@ class Party:
 
     async def _create(
         self, spec: SparseSpec | DenseSpec, rule: Any, sync: Sync | None, staleness: int | None
-    ) -> bool:
+    ) -> Manner:
         mode = mode_name(sync or self.sync)
         if rule is None:
             rule = Mean() if controller_named(mode).revises else Sum()
@@ -72,4 +75,5 @@ class Party:
             raise InputError(f"staleness must be an integer of at least 0; got {staleness!r}")
         named = (import_name(type(rule)), dataclasses.asdict(rule))
         dense = isinstance(spec, DenseSpec)
-        return all(await self._client.call_all("create", dense, spec, named, (mode, staleness)))
+        prefetches = await self._client.call_all("create", dense, spec, named, (mode, staleness))
+        return Manner(rule.finite_only, all(prefetches))

@@ -46,6 +46,8 @@ class Rule:
     """How many numbers of state the servers keep beside each value. They start at zero."""
     integers: ClassVar[bool] = True
     """Whether it suits a table of integers."""
+    finite_only: ClassVar[bool] = True
+    """Whether a push of NaN or infinity is refused, since it would spoil its rows for good."""
 
     def step(self, values: Array, state: Array, change: Array) -> None:
         """Update `values` (rows × width) and `state` (rows × width × depth) in place.
@@ -71,6 +73,8 @@ class Rule:
 class Sum(Rule):
     """Pushes add up."""
 
+    finite_only = False
+
     def apply(self, values: Array, state: Array, changes: Changes, version: Tally | None) -> None:
         for rows, change in changes:
             if isinstance(rows, slice):
@@ -83,7 +87,7 @@ class Sum(Rule):
 class Mean(Rule):
     """Each row moves by the mean of the pushes that touched it in one clock or version."""
 
-    integers = False
+    integers = finite_only = False
 
     def apply(self, values: Array, state: Array, changes: Changes, version: Tally | None) -> None:
         means = version or Tally(values)

@@ -8,6 +8,7 @@ import numpy as np
 
 from aangel.base.errors import InputError
 from aangel.base.names import resolve
+from aangel.net import failures
 from aangel.ps.gate import Work
 from aangel.ps.keyspace import Keyspace
 from aangel.ps.meetings import detached
@@ -49,7 +50,16 @@ class ServedTable:
         size, table = 0.0, updates[0].table
         for update in updates:
             size, table = size + update.size, table and update.table
-        return Work(functools.partial(self.store.write, updates, version), size, True, table, False)
+        return Work(functools.partial(self._write, updates, version), size, True, table)
+
+    def _write(self, updates: list[Update], version: Version | None) -> None:
+        store = self.store
+        try:
+            store.write(updates, version)
+        except Exception as error:
+            _, cause, details = failures.describe(error)
+            message = f"{store.rule} failed on a push to table {store.spec.name}: {cause}"
+            store.damage = store.damage or failures.rebuild("job", message, details)
 
 
 def function_work(
@@ -66,6 +76,8 @@ def function_work(
         raise InputError(f"{names} must be sparse in one keyspace, or dense with the same tiles")
 
     def run() -> list[Any]:
+        for store in stores:
+            store.check()
         lists = [store.parts(writes) for store in stores]
         results = [function(*parts, *arguments) for parts in zip(*lists, strict=True)]
         return [_unshared(result) for result in results]

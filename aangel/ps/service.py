@@ -23,10 +23,6 @@ _DENSE = "dense tables"
 """Dense tables have no keys, but share a gate so that one function can take several."""
 
 
-def _nothing() -> None:
-    pass
-
-
 class TableService:
     def __init__(
         self, server: int, servers: int, lanes: int, compute: Compute, lent: Mapping[str, Store]
@@ -55,6 +51,20 @@ class TableService:
             connection.close()
         for held in (self.stores, self.tables, self._keyspaces):
             held.clear()
+
+    def standstill(self) -> dict[int, str]:
+        """For each lane that cannot go on by itself, why. Clocks show whether anything moves."""
+        reasons = dict.fromkeys(self._meetings.finished, "")
+        reasons |= dict.fromkeys(self._resting, f"in collective {self._meetings.concluded}")
+        for name, table in self.tables.items():
+            controller = table.controller
+            for lane in controller.held_up():
+                behind = controller.clocks.index(min(controller.clocks))
+                reasons[lane] = (
+                    f"to read table {name} at clock {controller.clocks[lane]}, "
+                    f"where lane {behind} has not ended clock {controller.slowest}"
+                )
+        return reasons
 
     def on_create(
         self, _: Connection, dense: bool, fields: list[Any], rule: list[Any], mode: list[Any]
@@ -107,7 +117,7 @@ class TableService:
 
     def on_receipt(self, _: Connection, lane: int, name: str) -> Any:
         """Answered once the lane could read, so a lane that runs ahead spends its push budget."""
-        work = Work(_nothing, 0, False, name)
+        work = Work(self._table(name).store.check, 0, False, name)
         return self._table(name).read(self._lane(lane, OBSERVER), work, values=False)
 
     def on_ask(

@@ -12,7 +12,7 @@ import numpy as np
 
 from aangel.base import scatter
 from aangel.base.arrays import Array, grown
-from aangel.base.errors import JobError
+from aangel.base.errors import AangelError, JobError
 from aangel.base.keymap import KeyMap
 from aangel.net.connection import Chunks
 from aangel.ps.gate import Gate, Work
@@ -47,7 +47,16 @@ def _tally(version: Version | None, tile: int, like: Array) -> Tally | None:
     return version.get(tile) or version.setdefault(tile, Tally(like))
 
 
-class SparseStore:
+class _Store:
+    damage: AangelError | None = None
+    """Why an update was lost or half done, after which the values cannot be trusted."""
+
+    def check(self) -> None:
+        if self.damage:
+            raise self.damage
+
+
+class SparseStore(_Store):
     def __init__(self, spec: SparseSpec, rule: Rule, gate: Gate, known: KeyMap) -> None:
         self.spec, self.rule, self.gate, self.known = spec, rule, gate, known
         self._values = np.zeros((0, spec.width), spec.dtype)
@@ -58,6 +67,7 @@ class SparseStore:
         size, slots, registered = keyspace.select(lane, selected, create=False)
 
         def read() -> Chunks | Array:
+            self.check()
             rows = scatter.gather(self._values, slots())
             if not chunk_rows:
                 return rows
@@ -89,7 +99,7 @@ class SparseStore:
             self._values, self._state = grown(self._values, rows), grown(self._state, rows)
 
 
-class DenseStore:
+class DenseStore(_Store):
     """Pulls lend views of the tiles, and a tile is copied only if it changes while on loan."""
 
     def __init__(self, spec: DenseSpec, rule: Rule, gate: Gate, server: int, servers: int) -> None:
@@ -149,6 +159,7 @@ class DenseStore:
         return self._tiles[tile]
 
     def _lend(self, piece: Piece) -> Array:
+        self.check()
         view = self._tile(piece)[piece.tile_rows]
         live = [loan for loan in self._loans[piece.tile] if loan() is not None]
         self._loans[piece.tile] = [*live, weakref.ref(view)]

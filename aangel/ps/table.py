@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,12 +20,19 @@ _MESSAGE_BYTES = 4096  # Charged per message, so that a flood of tiny ones is bo
 _RECEIPTS_PER_BUDGET = 8
 
 
+class Manner(NamedTuple):
+    """What a table's rule and controller mean for a lane."""
+
+    finite_only: bool
+    prefetches: bool
+
+
 class Table:
     def __init__(
-        self, client: Client, spec: SparseSpec | DenseSpec, holders: int, prefetches: bool
+        self, client: Client, spec: SparseSpec | DenseSpec, holders: int, manner: Manner
     ) -> None:
         self.name, self._dtype = spec.name, np.dtype(spec.dtype)
-        self.prefetches = prefetches
+        self._finite_only, self.prefetches = manner
         """Whether a pull for the next clock can be answered before this clock ends."""
         self._client, self._holders = client, client.servers[:holders]
         self._unconfirmed_bytes = 0
@@ -117,6 +124,8 @@ class Table:
 
     def _rows(self, change: ArrayLike, shape: tuple[int, int], copy: bool) -> Array:
         rows = np.asarray(change)
+        if self._finite_only and rows.dtype.kind == "f" and not _fits(rows, self._dtype):
+            raise InputError(f"a push to {self.name} has NaN or infinity, and was not sent")
         if rows.shape == shape and rows.dtype == self._dtype:
             return rows.copy() if copy else np.ascontiguousarray(rows)
         if rows.shape != shape and not (1 in shape and rows.shape == (shape[0] * shape[1],)):
@@ -124,3 +133,7 @@ class Table:
         if rows.dtype.kind not in "biu" + self._dtype.kind:
             raise InputError(f"table {self.name} holds {self._dtype}; got {rows.dtype}")
         return rows.astype(self._dtype, "C", copy=copy).reshape(shape)
+
+
+def _fits(rows: Array, dtype: np.dtype[Any]) -> bool:
+    return dtype.kind != "f" or bool(np.abs(rows).max(initial=0) <= np.finfo(dtype).max)

@@ -16,14 +16,14 @@ from aangel.ps.index import Index, Share, as_keys, split_keys
 from aangel.ps.keyspace import checked
 from aangel.ps.partition import DenseSpec, SparseSpec, dense_holders, dense_pieces
 from aangel.ps.pull import Pull
-from aangel.ps.table import Table
+from aangel.ps.table import Manner, Table
 
 
 class SparseTable(Table):
     """Maps 64-bit keys to rows of `width` values. `keys` is an `Index`, or the keys themselves."""
 
-    def __init__(self, client: Client, spec: SparseSpec, prefetches: bool) -> None:
-        super().__init__(client, spec, len(client.servers), prefetches)
+    def __init__(self, client: Client, spec: SparseSpec, manner: Manner) -> None:
+        super().__init__(client, spec, len(client.servers), manner)
         self.spec = spec
 
     def stream(self, keys: Index | ArrayLike, ahead: bool = False) -> Pull:
@@ -87,8 +87,8 @@ class SparseTable(Table):
 class DenseTable(Table):
     """A matrix, cut into tiles by rows and by columns."""
 
-    def __init__(self, client: Client, spec: DenseSpec, prefetches: bool) -> None:
-        super().__init__(client, spec, dense_holders(spec, len(client.servers)), prefetches)
+    def __init__(self, client: Client, spec: DenseSpec, manner: Manner) -> None:
+        super().__init__(client, spec, dense_holders(spec, len(client.servers)), manner)
         self.spec = spec
 
     async def pull(

@@ -108,6 +108,11 @@ class Controller(ABC):
             clock = self.clocks[self._resting.pop()]
             self._running[clock] = self._running.get(clock, 0) + 1
 
+    def held_up(self) -> list[int]:
+        """The lanes that wait to read values for the clock that they are in."""
+        waits = ((lane, clock) for clock, reads in self._waiting.items() for lane, _ in reads)
+        return [lane for lane, clock in waits if lane is not None and clock <= self.clocks[lane]]
+
     def _leave(self, lane: int) -> None:
         clock = self.clocks[lane]
         if others := self._running.pop(clock) - 1:

@@ -3,7 +3,7 @@
 Lanes that start from the same weights and each reach a weight's local optimum must be averaged,
 or they overshoot. Lanes that each nudge a weight a little must be summed, or it learns slowly.
 So each lane divides its change to a key by a number between 1 and the number of lanes, and the
-servers add. docs/architecture.md has the reasoning.
+servers add. docs/consistency.md has the reasoning.
 """
 
 from typing import Any
@@ -40,4 +40,4 @@ def expected_pushes(lanes: Any, other_uses: Any) -> Any:
     """
     one = np.float32(1)
     chance = np.minimum(one, other_uses / (one + np.float32(0.5) * other_uses))
-    return one + (lanes - one) * chance
+    return np.maximum(one + np.float32(0.5) * (lanes - one) * chance, lanes * chance)

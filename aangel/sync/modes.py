@@ -23,4 +23,10 @@ def mode_name(sync: Sync) -> str:
 
 
 def controller_named(name: str) -> type[Controller]:
-    return CONTROLLERS.get(name) or resolve(name)
+    try:
+        found = CONTROLLERS.get(name) or resolve(name)
+    except ImportError as error:
+        raise InputError(f"sync names no controller: {error}") from None
+    if not (isinstance(found, type) and issubclass(found, Controller)):
+        raise InputError(f"sync must name a subclass of Controller; got {name!r}")
+    return found

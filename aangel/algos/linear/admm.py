@@ -6,6 +6,7 @@ the last round's. The servers then average the copies and apply the L1 threshold
 """
 
 import dataclasses
+import math
 from collections.abc import AsyncIterator
 
 import numpy as np
@@ -19,11 +20,10 @@ from aangel.base.arrays import F32, F64, I64, U32, Array, F64Matrix
 from aangel.base.kernel import kernel
 from aangel.program import Part, SparseTable, optimizers
 
-_TOLERANCE, _MOST_ROUNDS = 3e-4, 2000
 _RELAXATION = 1.6
-_LOCAL_PASSES = 2
-_FIRST_RHO, _POWER = 0.1, 0.5
-_IMBALANCE, _ADAPTING_ROUNDS = 3, 200
+_MOST_LOCAL_PASSES = 8
+_FIRST_RHO = 0.1
+_IMBALANCE, _ADAPT_EVERY, _ADAPTING_ROUNDS = 3, 5, 200
 """`rho` moves while one residual is this many times the other, but not for ever."""
 _TIES, _VOTES = "ties", "votes"
 
@@ -48,68 +48,83 @@ class Admm:
     state: SparseTable
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._vectors, self._rho = problem, Vectors(problem), _FIRST_RHO
+        self._problem, self._vectors = problem, Vectors(problem)
+        self._rho = self._next_rho = _FIRST_RHO
+        self._residuals = [1.0, 1.0]
+        """Primal and dual, both relative."""
 
     async def rounds(self) -> AsyncIterator[float]:
         vectors, worker, options = self._vectors, self._problem.worker, self._problem.options
-        tolerance = _TOLERANCE if options.tol is None else options.tol
         await vectors.open([_TIES, _VOTES])
         self.state = vectors.tables[WEIGHTS]
         agents = [await worker.compute(self._agent, batch) for batch in self._problem.batches]
         for agent in agents:
-            await vectors.push(_TIES, agent.batch, (agent.ties + 0 * agent.pull).astype(np.float32))
+            ties = np.broadcast_to(agent.ties, agent.pull.shape).astype(np.float32)
+            await vectors.push(_TIES, agent.batch, ties)
         await vectors.clock(_TIES, 0)
-        moved = size = 0.0
-        next_rho = self._rho
-        for done in range((options.epochs or _MOST_ROUNDS) + 1):
-            sums = np.zeros(3)
-            for agent in agents:
-                model = await vectors.pull(WEIGHTS, agent.batch)
-                work = len(agent.batch.block.columns)
-                votes, own = await worker.compute(self._fit, agent, *model, next_rho, work=work)
-                await vectors.push(_VOTES, agent.batch, votes)
-                sums += own
-            loss, apart, strain = await vectors.clock(_VOTES, sums)
-            if done:
-                yield loss
-                primal = np.sqrt(apart / max(size, 1e-30))
-                dual = self._rho * np.sqrt(moved / max(strain, 1e-30))
-                if max(primal, dual) <= tolerance or done == (options.epochs or _MOST_ROUNDS):
-                    return
-            self._rho = next_rho
-            moved, size = await vectors.run(agree, [WEIGHTS, _VOTES, _TIES, L1, L2], self._rho)
-            if (
-                0 < done < _ADAPTING_ROUNDS
-                and done % 5 == 0
-                and max(primal, dual) > _IMBALANCE * min(primal, dual)
-            ):
-                next_rho *= 2 if primal > dual else 0.5
+        await self._vote(agents, 0)
+        for done in range(1, options.most_rounds("admm") + 1):
+            self._rho = self._next_rho
+            names = [WEIGHTS, _VOTES, _TIES, L1, L2]
+            moved, size = await vectors.run(agree, names, self._rho)
+            if done % _ADAPT_EVERY == 0 and done < _ADAPTING_ROUNDS:
+                self._balance()
+            loss, apart, strain = await self._vote(agents, done)
+            yield loss
+            self._residuals = [
+                math.sqrt(apart / max(size, 1e-30)),
+                self._rho * math.sqrt(moved / max(strain, 1e-30)),
+            ]
+            if max(self._residuals) <= options.tolerance("admm"):
+                return
 
     async def publish(self) -> Array:
         return self._vectors.final_intercepts()
 
+    def _balance(self) -> None:
+        primal, dual = self._residuals
+        if max(primal, dual) > _IMBALANCE * min(primal, dual):
+            self._next_rho *= 2 if primal > dual else 0.5
+
+    async def _vote(self, agents: list[_Agent], done: int) -> Array:
+        worker, sums = self._problem.worker, np.zeros(3)
+        random = worker.random(done)
+        for agent in agents:
+            model, work = (
+                await self._vectors.pull(WEIGHTS, agent.batch),
+                len(agent.batch.block.columns),
+            )
+            votes, own = await worker.compute(self._fit, agent, *model, random, work=work)
+            await self._vectors.push(_VOTES, agent.batch, votes)
+            sums += own
+        return np.asarray(await self._vectors.clock(_VOTES, sums))
+
     def _agent(self, batch: Batch) -> _Agent:
         height, outputs = batch.block.height, self._problem.targets.outputs
         weights = (batch.weights if len(batch.weights) else np.ones(height)).astype(np.float64)
-        ties = by_key(batch, weights[:, None], np.float64, squared=True) ** _POWER + 1e-6
+        ties = np.sqrt(by_key(batch, weights[:, None], np.float64, squared=True)) + 1e-6
         zeros = np.zeros((len(ties), outputs))
         return _Agent(batch, ties, np.zeros((height, outputs)), zeros, zeros.copy())
 
     def _fit(
-        self, agent: _Agent, weights: Array, intercepts: Array, rho: float
+        self, agent: _Agent, weights: Array, intercepts: Array, random: np.random.Generator
     ) -> tuple[Array, Array]:
         """Votes, then the consensus's loss, its squared distance, and the multipliers' size."""
         batch, consensus, apart = agent.batch, np.vstack([weights, intercepts]), 0.0
         if agent.weights is not None:
             agent.multipliers += self._rho * agent.ties * (agent.relaxed - consensus)
             apart = (agent.ties * (agent.weights - consensus) ** 2).sum()
-        ties, block = rho * agent.ties, batch.block
+        ties, block = self._next_rho * agent.ties, batch.block
         anchor = consensus - agent.multipliers / ties
         agent.weights, slack = anchor - agent.pull / ties, 1 / ties[:, 0]
-        terms = np.zeros((len(intercepts), 4))
-        for _ in range(_LOCAL_PASSES):
-            rows = (block.starts, block.columns, block.values, batch.targets, batch.weights)
-            _ascend(*rows, slack, terms, agent.duals, agent.weights)
+        rows = (block.starts, block.columns, block.values, batch.targets, batch.weights)
+        for _ in range(_MOST_LOCAL_PASSES):
+            order, terms = random.permutation(block.height), np.zeros((len(intercepts), 4))
+            gap = _ascend(*rows, order, slack, terms, agent.duals, agent.weights)
+            if gap <= self._next_rho * apart:
+                break
+        # The copy may be this much further off than it seems, since its fit is not exact.
+        apart += gap / self._next_rho
         agent.pull = ties * (anchor - agent.weights)
         agent.relaxed = consensus + _RELAXATION * (agent.weights - consensus)
         loss = derivatives(self._problem.objective, batch, weights, intercepts).loss
@@ -135,14 +150,18 @@ def _ascend(
     values: F32,
     targets: F32,
     row_weights: F32,
+    order: I64,
     slack: F64,
     terms: F64Matrix,
     duals: F64Matrix,
     weights: F64Matrix,
-) -> None:
-    """Move each row's duals towards the slopes of its loss, and the weights with them."""
-    outputs, last = len(terms), len(slack) - 1
-    for row in range(len(targets)):
+) -> float:
+    """Move each row's duals towards the slopes of its loss, and the weights with them.
+
+    Returns about twice the duality gap that it met on the way.
+    """
+    outputs, last, gap = len(terms), len(slack) - 1, 0.0
+    for row in order:
         first, stop = max(0, starts[row]), starts[row + 1]
         heft = row_weights[row] if len(row_weights) else 1.0
         for output in range(outputs):
@@ -162,9 +181,11 @@ def _ascend(
             curvature = max(curvature, error * (1 - error) * min(outputs, 2))
         for output in range(outputs):
             change = heft * terms[output, GRADIENT] - duals[row, output]
+            gap += change * change / (heft * curvature + 1e-300)
             change /= 1 + terms[output, REACH] * heft * curvature
             duals[row, output] += change
             weights[last, output] -= change * slack[last]
             for entry in range(first, stop):
                 value = values[entry] if len(values) else 1.0
                 weights[columns[entry], output] -= change * slack[columns[entry]] * value
+    return gap

@@ -74,7 +74,7 @@ class Descent:
         self.state = await worker.table(STATE_TABLE, self._outputs * self._state_width, rule=rule)
         shape = (self._outputs, 2)
         self._intercepts = await worker.dense_table(INTERCEPT_TABLE, shape, np.float64, rule=rule)
-        await self._problem.start(self.state)
+        await self._problem.start(self.state, self._rate)
         epochs = range(self._clocks // count)
         order = (at for epoch in epochs for at in worker.random(epoch).permutation(count).tolist())
         losses: deque[Pending[float]] = deque()

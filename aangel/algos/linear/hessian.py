@@ -8,6 +8,7 @@ import numpy as np
 from aangel.algos.linear.gradients import Derivatives, by_key
 from aangel.algos.linear.scoring import sparse_scores
 from aangel.algos.linear.targets import Batch
+from aangel.base import scatter
 from aangel.base.arrays import F32, I64, U32, Array, F64Matrix
 from aangel.base.kernel import kernel
 
@@ -36,7 +37,9 @@ class Hessian:
     def add(self, batch: Batch, found: Derivatives, places: U32, leverages: Array) -> None:
         """`places` numbers the batch's keys, and then the intercept, among all features."""
         block = batch.block
-        self.diagonal[places] += by_key(batch, found.curvatures, np.float64, squared=True)
+        scatter.add(
+            self.diagonal, places, by_key(batch, found.curvatures, np.float64, squared=True)
+        )
         rows, scales = np.empty(block.height, np.int64), np.empty((block.height, 1))
         count = _sample(found.curvatures, leverages, self._share, rows, scales)
         rows, scales, dense = rows[:count], scales[:count], np.zeros((count, self._width))

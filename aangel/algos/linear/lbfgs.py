@@ -18,11 +18,10 @@ from aangel.base.arrays import Array
 from aangel.program import Part, SparseTable, functions
 
 _HISTORY = 8
-_TOLERANCE, _MOST_ROUNDS = 5e-5, 1000
 _JUDGED_ROUNDS = 5
 """The search ends when this many rounds together gain less than the tolerance."""
 _SUFFICIENT_DECREASE, _MOST_TRIALS = 1e-4, 20
-_CURVATURE_SHARE = 0.003
+_CURVATURE_SHARE = 0.01
 """Scaling by all of each feature's curvature suits text poorly (Hsia et al., 2018)."""
 
 _SCALES, _ORIGIN, _TRIAL, _DIRECTION = MASSES, "origin", "trial", "direction"
@@ -43,7 +42,7 @@ class Lbfgs:
 
     async def rounds(self) -> AsyncIterator[float]:
         vectors, options = self._vectors, self._problem.options
-        tolerance = _TOLERANCE if options.tol is None else options.tol
+        tolerance = options.tolerance("lbfgs")
         await vectors.open(
             [_ORIGIN, _TRIAL, _DIRECTION, _PUSHED, _GRADIENT, _STEEPEST, *_MOVES, *_CHANGES]
         )
@@ -52,7 +51,7 @@ class Lbfgs:
         await vectors.run(rescale, [_SCALES, L1, L2, WEIGHTS, _ORIGIN], floor)
         loss, value, _ = await self._try(0, slot=0)
         products, values = await self._accept(0), [value]
-        for _ in range(options.epochs or _MOST_ROUNDS):
+        for _ in range(options.most_rounds("lbfgs")):
             slot = await self._aim(products)
             step = 1.0
             for _ in range(_MOST_TRIALS):

@@ -31,10 +31,11 @@ async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]
     numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
     known = [arguments[name] for name in ("weight_unit", "partial", "initial")]
     facts = LabelFacts(arguments["classes"], "train" in numbered, *known)
+    share = data.rows / (data.rows + (facts.earlier["rows"] if facts.earlier else 0))
     merges, online = 1, options.wants_online or not options.optimizer
     if worker.lanes > 1 and online:
         in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
-        merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf)))
+        merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf, share)))
     blocks = await data.load(merges, labelled_only)
     entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks))
     if isinstance(options, LogisticOptions):
@@ -52,15 +53,21 @@ async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]
         await count_labelled(worker, blocks, "validation")
         what = "the validation data"
         held_out = await worker.compute(targets.batches, blocks, "valid" in numbered, what)
-    return Loaded(_epochs(options, targets.effective_rows, entries), targets, batches, held_out)
+    return Loaded(
+        _epochs(options, targets.effective_rows, entries, share), targets, batches, held_out
+    )
 
 
-def _epochs(options: LinearOptions, rows: float, entries: float) -> int:
-    """By default a few passes over few rows and one over many, and more where they cost little."""
+def _epochs(options: LinearOptions, rows: float, entries: float, share: float) -> int:
+    """By default a few passes over few rows and one over many, and more where they cost little.
+
+    These rows are a `share` of all that the model has seen. More passes would crowd out the rest.
+    """
     if options.epochs or options.early_stopping_rounds:
         return options.epochs or _MOST_EPOCHS
     cheap = int(min(_CHEAP_ENTRIES / max(entries, 1), _MOST_EPOCHS))
-    return min(math.ceil(_ROWS_TO_LEARN_FROM / max(rows, 1) - 1e-6), max(_FEW_EPOCHS, cheap))
+    alone = min(math.ceil(_ROWS_TO_LEARN_FROM / max(rows, 1) - 1e-6), max(_FEW_EPOCHS, cheap))
+    return alone if share == 1 else min(alone, round(1 / (1 - share)))
 
 
 async def _classes_are_bunched(worker: Worker, targets: Targets, batches: list[Batch]) -> bool:

@@ -70,15 +70,16 @@ class Memory:
             await traits.push(keys, rows, copy=False)
         await traits.clock()
 
-    async def restore_state(self, worker: Worker, state: SparseTable) -> None:
+    async def restore_state(self, worker: Worker, state: SparseTable, shrinkage: float) -> None:
+        """`shrinkage` is the L1 penalty times the learning rate."""
         while self._shares:
             keys, arrays = self._shares.pop()
-            rows = await worker.compute(self._state, state.spec.width, arrays)
+            rows = await worker.compute(self._state, state.spec.width, arrays, shrinkage)
             await state.push(keys, rows, copy=False)
         await state.clock()
         await worker.barrier()
 
-    def _state(self, width: int, arrays: list[Array]) -> Array:
+    def _state(self, width: int, arrays: list[Array], shrinkage: float) -> Array:
         weights, counts, scales, squares, thresholds, totals = arrays
         cells = np.zeros((*weights.shape, width // weights.shape[1]), np.float32)
         units = self.facts["label_scale"] * (scales.astype(np.float64) if scales.size else 1)
@@ -88,6 +89,13 @@ class Memory:
             cells[..., STATE_SQUARES] = squares if squares.size else guess
         if cells.shape[2] > STATE_THRESHOLD and thresholds.size:
             cells[..., STATE_TOTAL], cells[..., STATE_THRESHOLD] = totals, thresholds
+        elif cells.shape[2] > STATE_THRESHOLD:
+            # What online steps would have gathered, without which any gradient ends a zero.
+            gathered = (
+                shrinkage * (scales if scales.size else 1) / np.sqrt(1 + cells[..., STATE_SQUARES])
+            )
+            cells[..., STATE_THRESHOLD] = gathered
+            cells[..., STATE_TOTAL] += np.sign(weights) * gathered
         return cells.reshape(len(weights), width)
 
     def intercept_squares(self) -> Any:

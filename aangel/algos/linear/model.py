@@ -61,10 +61,13 @@ class LinearModel(Model):
     def recall(self) -> tuple[Any, list[Array]]:
         return recall(self._description, self._arrays)
 
-    def inherited_options(self) -> dict[str, Any]:
-        options = super().inherited_options()
-        if self.optimizer_ in BATCH_SOLVERS:  # It would fit the new rows alone, and forget these.
-            options |= dict.fromkeys(("optimizer", "epochs", "tol"))
+    def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        options = super().inherited_options(given) | {"merge": None}
+        # A batch solver would fit the new rows alone, and forget these. Nor do its settings carry.
+        if self.optimizer_ in BATCH_SOLVERS or given.get("optimizer") in BATCH_SOLVERS:
+            options |= dict.fromkeys(("optimizer", "epochs", "tol", "learning_rate"))
+        if given.get("loss", "huber") != "huber":
+            options.pop("huber_delta", None)
         return options
 
     def decision_function(self, features: Any) -> Array:

@@ -15,12 +15,11 @@ from aangel.algos.linear.losses import LOG, SQUARED
 from aangel.algos.linear.problem import STATE_TABLE, Problem
 from aangel.algos.linear.scaling import inverse_scales, masses
 from aangel.algos.linear.scaling_kernels import COUNT
+from aangel.base import scatter
 from aangel.base.arrays import Array
 from aangel.base.blas import one_blas_thread
 from aangel.program import Part, SparseTable
 
-MOST_WEIGHTS = 4096
-_TOLERANCE, _MOST_ROUNDS = 1e-5, 100
 _STEPS = [4.0**-shortening for shortening in range(10)]
 _EVIDENCE_STEPS = 10
 _SUFFICIENT_DECREASE = 1e-4
@@ -45,11 +44,11 @@ class Newton:
 
     async def rounds(self) -> AsyncIterator[float]:
         options = self._problem.options
-        tolerance = _TOLERANCE if options.tol is None else options.tol
+        tolerance = options.tolerance("newton")
         point = await self._evaluate(await self._prepare())
         self._weights = point.weights
         step = 1.0
-        for done in range(options.epochs or _MOST_ROUNDS):
+        for done in range(options.most_rounds("newton")):
             plan = (
                 await self._worker.compute(self._plan, point, step == 1)
                 if self._worker.rank == 0
@@ -86,11 +85,12 @@ class Newton:
         order = keys.argsort()
         self._keys, traits = keys[order], traits[order]
         self._l2 = np.append(objective.penalties(inverse_scales(traits))[1], 0)[:, None]
+        # A key whose values were all missing has no entries, so any place will do for it.
         self._places = [
             np.append(self._keys.searchsorted(batch.keys.keys), len(keys)).astype(np.uint32)
             for batch in batches
         ]
-        rarity = 1 / np.maximum(masses(traits, targets.rows), 1e-30)
+        rarity = np.append(1 / np.maximum(masses(traits, targets.rows), 1e-30), 0)
         self._leverages = await worker.compute(
             lambda: [
                 leverages_of(each, rarity[at[:-1]])
@@ -117,7 +117,7 @@ class Newton:
         ):
             found = derivatives(problem.objective, batch, weights[places[:-1]], weights[-1])
             loss += found.loss
-            gradient[places] += by_key(batch, found.slopes, np.float64)
+            scatter.add(gradient, places, by_key(batch, found.slopes, np.float64))
             hessian.add(batch, found, places, leverages)
         return [loss, gradient, hessian.total(), hessian.diagonal]
 

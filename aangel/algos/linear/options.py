@@ -8,7 +8,8 @@ from aangel.base.errors import InputError
 from aangel.base.options import choice, integer, real
 from aangel.program import optimizers
 
-BATCH_SOLVERS = ("newton", "lbfgs", "admm")
+BATCH_SOLVERS = {"newton": (1e-5, 100), "lbfgs": (5e-5, 1000), "admm": (3e-4, 2000)}
+"""The default tolerance of each, and its most rounds."""
 MERGES = ("adaptive", "mean", "sum")
 _METRIC = "Validation metric for early stopping"
 
@@ -34,7 +35,7 @@ class LinearOptions(SupervisedOptions):
         "Optimizer",
         *optimizers.OPTIMIZERS,
         *BATCH_SOLVERS,
-        unset="newton or lbfgs for a few hundred measured features, and otherwise adagrad",
+        unset="newton or lbfgs for dense or few measured features, and otherwise adagrad",
     )
     tol: float | None = real(
         "Tolerance of a batch solver's stopping rule",
@@ -64,6 +65,12 @@ class LinearOptions(SupervisedOptions):
             return self.optimizer not in BATCH_SOLVERS
         tuned = self.learning_rate or self.merge or (self.epochs and self.tol is None)
         return bool(tuned) or self.sync != "bsp" or self.loss == "hinge"
+
+    def tolerance(self, solver: str) -> float:
+        return BATCH_SOLVERS[solver][0] if self.tol is None else self.tol
+
+    def most_rounds(self, solver: str) -> int:
+        return self.epochs or BATCH_SOLVERS[solver][1]
 
     def _check_batch_solver(self) -> None:
         problems = {

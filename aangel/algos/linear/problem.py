@@ -72,10 +72,10 @@ class Problem(NamedTuple):
         """What gains are measured against: the objective, unless outliers swell it or it is 0."""
         return min(max(value, 1e-9 * self.targets.rows), self.targets.rows)
 
-    async def start(self, state: SparseTable) -> None:
+    async def start(self, state: SparseTable, rate: float = 0) -> None:
         """Put the initial model, if there is one, in the state table. A collective."""
         if self.memory:
-            await self.memory.restore_state(self.worker, state)
+            await self.memory.restore_state(self.worker, state, rate * self.objective.l1)
 
 
 class Solver(Protocol):

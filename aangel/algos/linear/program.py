@@ -7,20 +7,20 @@ import numpy as np
 
 from aangel.algos.linear import newton
 from aangel.algos.linear.admm import Admm
+from aangel.algos.linear.choice import choose_optimizer
 from aangel.algos.linear.descent import Descent
 from aangel.algos.linear.lbfgs import Lbfgs
 from aangel.algos.linear.loading import Loaded, load
 from aangel.algos.linear.memory import Memory
-from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS, LinearOptions
+from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS
 from aangel.algos.linear.problem import Objective, Problem, Solver
-from aangel.algos.linear.scaling import Scaling, standardise
+from aangel.algos.linear.scaling import standardise
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
-from aangel.base.errors import InputError, JobError
+from aangel.base.errors import JobError
 from aangel.program import Worker
 
 _BEST_TABLE = "best weights"
-_NARROW_WEIGHTS = 512
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | None:
@@ -32,7 +32,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     if worker.rank == 0:
         worker.report("data", **data)
 
-    optimizer = _optimizer(options, scaling, targets.outputs, memory)
+    optimizer = choose_optimizer(options, scaling, targets, warm=memory is not None)
     rows = targets.rows + (memory.rows if memory else 0)
     objective = Objective.of(
         options, targets, scaling, targets.rows if optimizer in BATCH_SOLVERS else rows
@@ -68,6 +68,12 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
         kept = solver.state, intercepts
     if worker.rank > 0:
         return None
+    if optimizer in BATCH_SOLVERS and not options.epochs:
+        if len(history.records) == (most := options.most_rounds(optimizer)):
+            message = (
+                f"{optimizer} has not converged in {most:,} rounds; raise epochs or the penalty"
+            )
+            worker.report("warning", message=message)
 
     description = {name: arguments[name] for name in ("algorithm", "options", "width", "columns")}
     description |= {"data": data, "history": history.records, "best_iteration": history.best}
@@ -88,24 +94,6 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
         "fill_ids": scaling.centred_keys,
         "fills": scaling.centres,
     }
-
-
-def _optimizer(
-    options: LinearOptions, scaling: Scaling, outputs: int, memory: Memory | None
-) -> str:
-    """Measured features can correlate too closely for online steps, so few go to a batch solver."""
-    weights = scaling.features * outputs
-    if options.optimizer == "newton" and weights > newton.MOST_WEIGHTS:
-        raise InputError(
-            f"the optimizer newton takes up to {newton.MOST_WEIGHTS:,} weights; "
-            f"this model has {weights:,}, so use lbfgs"
-        )
-    if options.optimizer:
-        return options.optimizer
-    narrow, binary = weights * min(outputs, 2) <= _NARROW_WEIGHTS, scaling.shared is None
-    if options.tol is None and (options.wants_online or memory or binary or not narrow):
-        return "adagrad"
-    return "newton" if narrow and not options.l1 else "lbfgs"
 
 
 def _solver(optimizer: str, problem: Problem, loaded: Loaded) -> Solver:
