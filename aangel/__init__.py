@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from aangel.api import load, train
     from aangel.estimators import LinearRegression, LinearSVC, LogisticRegression
     from aangel.launch.cluster import EmbeddedCluster, LocalCluster
+    from aangel.launch.remote_clusters import RunningCluster, SSHCluster
 
 # Imported on first use, so that each process loads only what its role needs.
 _HOMES = {
@@ -20,6 +21,8 @@ _HOMES = {
     "LogisticRegression": "estimators",
     "EmbeddedCluster": "launch.cluster",
     "LocalCluster": "launch.cluster",
+    "RunningCluster": "launch.remote_clusters",
+    "SSHCluster": "launch.remote_clusters",
 }
 
 __all__ = [
@@ -31,6 +34,8 @@ __all__ = [
     "LinearSVC",
     "LocalCluster",
     "LogisticRegression",
+    "RunningCluster",
+    "SSHCluster",
     "__version__",
     "load",
     "train",

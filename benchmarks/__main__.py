@@ -5,7 +5,17 @@ import compileall
 from pathlib import Path
 
 import aangel
-from benchmarks import inputs, link, prediction, small, solvers, stragglers, traffic, training
+from benchmarks import (
+    inputs,
+    link,
+    prediction,
+    recovery,
+    small,
+    solvers,
+    stragglers,
+    traffic,
+    training,
+)
 from benchmarks.measure import Result, console
 
 BENCHMARKS = {
@@ -28,6 +38,9 @@ BENCHMARKS = {
     "link": link.savings,
     "stragglers": stragglers.simulated,
     "real-stragglers": stragglers.real,
+    "checkpoints": recovery.checkpoints,
+    "restarts": recovery.restarts,
+    "servers": recovery.servers,
     "spark": training.spark,
 }
 

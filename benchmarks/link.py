@@ -12,6 +12,7 @@ from aangel.algos.linear import program
 from aangel.api import Training
 from aangel.base.names import import_name
 from aangel.base.threads import Compute
+from aangel.launch.submission import Submission
 from benchmarks import inputs
 from benchmarks.measure import Result, race
 from tests.simulator import Conditions, SlowNetwork, session_on
@@ -32,10 +33,9 @@ def _epochs(sent: dict, name: str, budget=_WHOLE, chunk_bytes=Conditions.chunk_b
     training = Training(
         "logistic", data, epochs=EPOCHS, sync=sync, cluster=aangel.EmbeddedCluster(threads=1)
     )
-    arguments = {**training.job.arguments, "budget": budget}
-    job = training.job._replace(
-        program=import_name(training_with_index_budget), arguments=arguments
-    )
+    job = training.submission.job
+    arguments = {**job.arguments, "budget": budget}
+    job = job._replace(program=import_name(training_with_index_budget), arguments=arguments)
 
     async def run():
         network, marks = SlowNetwork(Conditions(0.0001, 0, BYTES_PER_S, chunk_bytes)), []
@@ -45,13 +45,9 @@ def _epochs(sent: dict, name: str, budget=_WHOLE, chunk_bytes=Conditions.chunk_b
                 marks.append((time.perf_counter(), network.bytes_sent))
 
         with ThreadPoolExecutor(2) as pool:
-            async with (
-                session_on(network, Compute(pool, 2), 1, 1) as session,
-                session.run(job, training.inputs, on_event),
-            ):
-                seconds, size = (
-                    last - first for first, last in zip(marks[0], marks[-1], strict=True)
-                )
+            async with session_on(network, Compute(pool, 2), 1, 1) as session:
+                await session.run(Submission(job, training.inputs, on_event))
+        seconds, size = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
         sent[name] = size / 1e6 / (EPOCHS - 1)
         return seconds / (EPOCHS - 1)
 

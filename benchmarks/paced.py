@@ -16,6 +16,7 @@ from aangel.algos.linear.descent import INTERCEPT_TABLE
 from aangel.algos.linear.problem import STATE_TABLE
 from aangel.api import Training
 from aangel.base.names import import_name
+from aangel.launch.submission import Submission
 from aangel.program import Mean, Sum
 from aangel.ps.party import Party
 from benchmarks import inputs
@@ -76,25 +77,24 @@ def following(options, pace, seed, goal):
     first_intercept = math.log(data.y.mean() / (1 - data.y.mean()))
 
     async def work(session):
-        number, started, curve = await session.open_tables(), asyncio.Event(), []
-        job = training.job._replace(
+        (number, addresses), started, curve = await session.open_tables(), asyncio.Event(), []
+        job = training.submission.job._replace(
             program=import_name(paced_training),
-            arguments={**training.job.arguments, "pace": pace},
+            arguments={**training.submission.job.arguments, "pace": pace},
             borrowed=(number, [STATE_TABLE, INTERCEPT_TABLE]),
         )
 
-        async def train():
-            def on_event(event):
-                return event["kind"] == "started" and started.set()
+        def on_event(event):
+            return event["kind"] == "started" and started.set()
 
-            async with session.run(job, training.inputs, on_event):
-                pass
-
-        async with session.client(number) as client:
+        async with session.client(number, addresses) as client:
             observer, now = _Observer(client), asyncio.get_running_loop().time
             weights = await observer.table(STATE_TABLE, 2, rule=rule)
             intercepts = await observer.dense_table(INTERCEPT_TABLE, (1, 2), np.float64, rule=rule)
-            index, running = observer.index(keys), asyncio.create_task(train())
+            index, running = (
+                observer.index(keys),
+                asyncio.create_task(session.run(Submission(job, training.inputs, on_event))),
+            )
             running.add_done_callback(lambda _: started.set())
             await started.wait()
             began = now()

@@ -9,6 +9,7 @@ import numpy as np
 
 from aangel import LocalCluster
 from aangel.base.names import import_name
+from aangel.launch.submission import Submission
 from aangel.program import Job
 from benchmarks.measure import Result, against_fastest, race, timed
 
@@ -46,11 +47,8 @@ async def dense_pull(worker, repeats):
 
 
 def _on(cluster, program, arguments):
-    async def run(session):
-        async with session.run(Job(import_name(program), arguments, {}, lanes=1)) as outcome:
-            return outcome.results[0]
-
-    return lambda: cluster.wait(run)
+    submission = Submission(Job(import_name(program), arguments, {}, lanes=1))
+    return lambda: cluster.wait(lambda session: session.run(submission))[0]
 
 
 class _RayServer:

@@ -1,8 +1,9 @@
 """Print docs/options.md from the options' declarations. `make docs` runs this."""
 
 from aangel.algos.catalogue import ALGORITHMS
-from aangel.cli.parser import flag_of
+from aangel.base.flags import flag_of
 from aangel.launch.cluster import ClusterOptions
+from aangel.node.settings import NetworkOptions
 
 
 def table(options: dict) -> None:
@@ -25,5 +26,5 @@ table(common)
 for name, options in declared.items():
     print(f"\n## `{name}`\n\n{ALGORITHMS[name].summary}.\n")
     table({name: option for name, option in options.items() if name not in common})
-print("\n## Processes\n\nIn Python these are arguments of `LocalCluster`, passed as `cluster`.\n")
-table(ClusterOptions.declared())
+print("\n## Processes\n\nIn Python these are arguments of a [cluster](clusters.md).\n")
+table(ClusterOptions.declared() | NetworkOptions.declared())

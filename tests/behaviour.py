@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import aangel
+from aangel.api import Training
 from aangel.launch.cluster import EmbeddedCluster
+from tests.simulated_crashes import under_crashes
 from tests.support import libsvm_text, succeed, write_libsvm
 
 
@@ -94,6 +96,18 @@ class Behaviour:
             model = self.make(cluster=cluster, random_state=seed).fit(data.x, data.y)
             saved.append(self.outputs(model, data.test_x).tobytes())
         assert saved[0] == saved[1] != saved[2]
+
+    def test_crashes_change_nothing(self, data):
+        def prepare(**options):
+            cluster = EmbeddedCluster(3, threads=1)
+            return Training(
+                self.algorithm, data.x, data.y, cluster=cluster, **dict(self.options), **options
+            ).run
+
+        unbroken, survivors, events = under_crashes(prepare, range(6))
+        for model in survivors:
+            self.assert_same(model, unbroken, data)
+        assert any(event["kind"] == "restart" for event in events)
 
     def test_save_load_and_pickle(self, data, tmp_path):
         model = self.make().fit(data.x, data.y)

@@ -65,6 +65,7 @@ class _SlowLink(MemoryLink):
         self.chunk_bytes, self._network = network.conditions.chunk_bytes, network
         self._loop, self._queue = asyncio.get_running_loop(), deque()
         self._free_at = self._last_at = 0.0
+        self.is_cut = lambda: False
 
     def _send_later(self, deliver, *frame):
         network, conditions = self._network, self._network.conditions
@@ -79,6 +80,8 @@ class _SlowLink(MemoryLink):
 
     def _deliver(self):
         deliver, frame = self._queue.popleft()
+        if self.is_cut():
+            return
         ends = (self.far_end.local, self.far_end.peer)
         self._network.trace.update(repr((self._loop.time(), ends, frame[:2])).encode())
         deliver(*frame)
@@ -117,18 +120,16 @@ class _VirtualCompute(Compute):
 async def session_on(network, compute, workers, servers):
     async with launch_embedded(workers, servers, compute, network) as nodes:
         session = Session(nodes, compute)
-        async with session.connected():
+        with contextlib.closing(session.contact):
             yield session
 
 
-def simulate(work, workers, servers=1, conditions=None):
+def simulate(work, workers, servers=1, conditions=None, start=session_on):
     """Returns what `await work(session)` gave, and a digest of all that happened."""
 
     async def main():
         network = SlowNetwork(conditions or Conditions())
-        async with session_on(
-            network, _VirtualCompute(network.jitter), workers, servers
-        ) as session:
+        async with start(network, _VirtualCompute(network.jitter), workers, servers) as session:
             return await work(session), network.trace.hexdigest()
 
     link_kernels()

@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from aangel import cli
 from aangel.base.names import import_name
+from aangel.launch.submission import Submission
 from aangel.program import Job
 
 AANGEL = [sys.executable, "-m", "aangel"]
@@ -40,12 +41,8 @@ def succeed(*words) -> str:
 
 
 def run_program(cluster, program, arguments=None, lanes=4, inputs=None) -> list:
-    async def run(session):
-        job = Job(import_name(program), arguments, inputs or {}, lanes)
-        async with session.run(job) as outcome:
-            return outcome.results
-
-    return cluster.wait(run)
+    job = Job(import_name(program), arguments, inputs or {}, lanes)
+    return cluster.wait(lambda session: session.run(Submission(job)))
 
 
 def libsvm_text(x, y) -> str:

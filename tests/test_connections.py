@@ -45,7 +45,7 @@ class Service:
 def connected(test, kind):
     async def run():
         with tempfile.TemporaryDirectory() as folder:
-            network = MemoryNetwork() if kind == "memory" else UnixNetwork(Path(folder))
+            network = MemoryNetwork() if kind == "memory" else UnixNetwork(Path(folder), None)
             service = Service()
             listener = await network.listen("server 3", service)
             connection = await network.connect(listener.address, "worker 1", "server 3")

@@ -41,7 +41,7 @@ def job(data):
     with (
         tempfile.TemporaryDirectory() as folder,
         subprocess.Popen(
-            [*AANGEL, *words, "--workers", "2", "--servers", "2"],
+            [*AANGEL, *words, "--workers", "2", "--servers", "2", "--max-restarts", "0"],
             stderr=subprocess.PIPE,
             text=True,
             env={**os.environ, "TMPDIR": folder},
@@ -73,7 +73,7 @@ def test_stopping_the_client_leaves_nothing_behind(job, stop):
 
 
 @pytest.mark.parametrize("role", ["worker", "server", "master"])
-def test_a_killed_node_fails_the_job_by_name(job, role):
+def test_without_restarts_a_killed_node_fails_the_job_by_name(job, role):
     client, nodes = job
     nodes[role].kill()
     last_line = client.stderr.read().splitlines()[-1]
@@ -92,8 +92,6 @@ async def faulty(worker, where):
         raise KeyError("on the worker")
     if worker.rank == 1 and where == "server":
         await table.ask(explode)
-    if worker.rank == 1 and where == "exit":
-        os._exit(3)
     return await worker.reduce(1)
 
 
@@ -103,13 +101,6 @@ def test_an_exception_arrives_with_its_node_and_traceback(cluster, where):
         run_program(cluster, faulty, where)
     assert "test_processes.py" in caught.value.__notes__[0]
     assert run_program(cluster, faulty, None) == [4] * 4
-
-
-def test_an_open_cluster_that_lost_a_node_starts_afresh():
-    with aangel.LocalCluster(workers=2) as cluster:
-        with pytest.raises(JobError, match="worker 1 exited with status 3"):
-            run_program(cluster, faulty, "exit")
-        assert run_program(cluster, faulty, None) == [4] * 4
 
 
 @pytest.mark.parametrize("cluster", [None, aangel.LocalCluster(workers=2)])

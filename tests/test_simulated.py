@@ -8,6 +8,7 @@ import pytest
 
 from aangel import JobError
 from aangel.base.names import import_name
+from aangel.launch.submission import Submission
 from aangel.program import Apply, Job
 from aangel.sync.stale import SSP, DynSGD
 from tests.simulator import Conditions, Deadlock, simulate
@@ -41,13 +42,10 @@ def run(sync, staleness, workers, seed):
     random = np.random.default_rng(seed)
     lengths = np.where(random.random(workers) < 0.7, CLOCKS, random.integers(CLOCKS, size=workers))
     job = Job(import_name(marking), lengths, {}, workers, sync, seed, min(staleness, 99))
-
-    async def work(session):
-        async with session.run(job) as outcome:
-            return outcome.results
-
     conditions = Conditions(jitter_s=0.004, chunk_bytes=64 * workers // 8, seed=seed)
-    results, trace = simulate(work, workers, 1 + seed % 3, conditions)
+    results, trace = simulate(
+        lambda session: session.run(Submission(job)), workers, 1 + seed % 3, conditions
+    )
     return results, np.arange(CLOCKS) < lengths[:, None], trace
 
 
@@ -140,11 +138,8 @@ async def unclocked(worker, _):
 
 
 def test_lanes_that_all_wait_for_each_other_are_told_why():
-    async def work(session):
-        async with session.run(Job(import_name(unclocked), None, {}, 2)):
-            pass
-
+    submission = Submission(Job(import_name(unclocked), None, {}, 2))
     with pytest.raises(
         JobError, match="lane 0 waits to read table b at clock 1, where lane 1 has not"
     ):
-        simulate(work, 2, servers=3)
+        simulate(lambda session: session.run(submission), 2, servers=3)

@@ -13,7 +13,9 @@ from aangel.base.kernel import link_kernels
 from aangel.base.threads import available_cpus
 from aangel.launch.cluster import Cluster, EmbeddedCluster
 from aangel.launch.inputs import Input
-from aangel.launch.session import EventHandler, Session
+from aangel.launch.session import Session
+from aangel.launch.submission import EventHandler, Submission
+from aangel.program import Outcome
 
 _ENTRIES_PER_LANE = 400_000
 """With less than this to do, a lane costs more in messages than it saves."""
@@ -33,6 +35,7 @@ class Training:
         classes: Any = None,
         cluster: Cluster | None = None,
         on_event: EventHandler | None = None,
+        save_as: str | None = None,
         **options: Any,
     ) -> None:
         self._algorithm, self._on_event = algorithm_named(algorithm), on_event or _warn
@@ -63,16 +66,24 @@ class Training:
                 name: vars(inputs)[name] for name in ("numbered", "weight_unit", "width", "columns")
             },
         }
-        self.job = self.cluster.job(self._algorithm.program, arguments, self.inputs, chosen)
+        job = self.cluster.job(self._algorithm.program, arguments, self.inputs, chosen)
+        self.submission = Submission(job, self.inputs, self._on_event, chosen, self._collect)
+        self._save_as = save_as
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
 
     async def run(self, session: Session) -> Model:
-        async with session.run(self.job, self.inputs, self._on_event) as outcome:
-            return await self._algorithm.collect(outcome)
+        model: Model = await session.run(self.submission)
+        return model
 
     def wait(self) -> Model:
         return self.cluster.wait(self.run)
+
+    async def _collect(self, outcome: Outcome) -> Model:
+        model = await self._algorithm.collect(outcome)
+        if self._save_as:  # Within the job, so that a failure leaves its checkpoints.
+            await outcome.compute.to_the_end(model.save, self._save_as)
+        return model
 
 
 def _warn(event: dict[str, Any]) -> None:

@@ -20,3 +20,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     close = get_close_matches(name, list(known), n=1)
     return f"; did you mean {close[0]}?" if close else ""
+
+
+def printable(text: str) -> str:
+    """Users' text must not reach a terminal as control codes."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)

@@ -100,14 +100,18 @@ def helper(function: Callable[P, R]) -> Callable[P, R]:
     return function
 
 
+def unlinked() -> dict[str, list[Kernel]]:
+    return {
+        module: unbound
+        for module, kernels in list(KERNELS.items())
+        if (unbound := [each for each in kernels if not each.entries])
+    }
+
+
 def link_kernels() -> None:
     """Make every imported kernel ready to call, compiling those that are not in the cache."""
     with _linking:
-        waiting = {
-            module: unbound
-            for module, kernels in list(KERNELS.items())
-            if (unbound := [each for each in kernels if not each.entries])
-        }
+        waiting = unlinked()
         callees = {function.__module__ for function in HELPERS}
         for module, address_of in object_cache.load(list(waiting), callees).items():
             for each in waiting[module]:

@@ -20,6 +20,8 @@ from aangel.base.errors import InputError
 _SCRIPT = "aangel_script_"
 _script_lock = threading.RLock()
 _loading = threading.local()
+SHIPPED: dict[str, str] = {}
+"""For a script of the client's machine, the path of this host's copy."""
 
 
 def import_name(function: Callable[..., Any]) -> str:
@@ -28,11 +30,13 @@ def import_name(function: Callable[..., Any]) -> str:
         raise InputError(
             f"{function!r} must be defined at the top of a module, for nodes to import"
         )
-    return f"{module_name(function.__module__)}:{name}"
+    module = module_name(function.__module__)
+    original = next((theirs for theirs, ours in SHIPPED.items() if ours == module), module)
+    return f"{original}:{name}"
 
 
 def module_name(module: str) -> str:
-    """The name under which another process finds one of this process's modules."""
+    """The name under which another process on this host finds one of this process's modules."""
     if module != "__main__" and not module.startswith(_SCRIPT):
         return module
     loaded = sys.modules[module]
@@ -45,7 +49,17 @@ def module_name(module: str) -> str:
 def find_module(name: str) -> ModuleType:
     if name not in sys.modules and name == module_name("__main__"):
         name = "__main__"
-    return _script(Path(name)) if name.startswith("/") else importlib.import_module(name)
+    return (
+        _script(Path(SHIPPED.get(name, name)))
+        if name.startswith("/")
+        else importlib.import_module(name)
+    )
+
+
+def is_loaded(name: str) -> bool:
+    """Whether `resolve` would be quick."""
+    module = sys.modules.get(name.rpartition(":")[0])
+    return hasattr(module, name.rpartition(":")[2])
 
 
 def resolve(name: str) -> Any:

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -73,6 +74,14 @@ def choice(meaning: str, *choices: str, **details: Any) -> Any:
     allowed = " or ".join(choices) if len(choices) < 3 else "one of " + ", ".join(choices)
     default = None if "unset" in details else choices[0]
     return declare(Option(meaning, allowed, accept, str, default=default, **details))
+
+
+def text(meaning: str, allowed: str, **details: Any) -> Any:
+    def accept(value: Any) -> str:
+        _require(isinstance(value, str | os.PathLike) and bool(os.fspath(value)))
+        return os.fsdecode(value)
+
+    return declare(Option(meaning, allowed, accept, str, **details))
 
 
 def switch(meaning: str) -> Any:

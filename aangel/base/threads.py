@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import TypeVar, TypeVarTuple
+from typing import Any, TypeVar, TypeVarTuple
 
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
@@ -48,3 +48,12 @@ class Compute:
         if work < SMALL_WORK:
             return function(*arguments)
         return await self.submit(function, *arguments)
+
+    async def to_the_end(self, function: Callable[..., R], *arguments: Any) -> R:
+        """Like a call, but cancellation waits for the function, so nothing is left half done."""
+        running = self.submit(function, *arguments)
+        try:
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            await asyncio.wait([running])
+            raise

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from aangel.base.errors import AangelError, InputError
+from aangel.cli.detached import own_folder
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -33,6 +34,7 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    job_folder = own_folder()
     try:
         status = run(sys.argv[1:])
     except KeyboardInterrupt:
@@ -40,5 +42,7 @@ def main() -> NoReturn:
         status = 128 + signal.SIGINT
     if status == 128 + signal.SIGPIPE:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # For the flush at exit.
+    if job_folder:
+        (job_folder / "status").write_text(str(status))
     gc.freeze()  # Spares the exit a walk over every object.
     sys.exit(status)

@@ -9,31 +9,38 @@ import traceback
 from argparse import Namespace
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.algos.model_file import is_model, model_target
 from aangel.api import Training, load
 from aangel.base.atomic import replacing, writable_target
-from aangel.base.errors import AangelError, InputError
+from aangel.base.errors import AangelError, InputError, printable
+from aangel.base.flags import given
 from aangel.base.names import resolve
-from aangel.base.options import Options
+from aangel.base.shipping import import_root
+from aangel.cli import detached
+from aangel.cli.clusters import cluster_of
 from aangel.cli.csv_output import body_lines, header_line
-from aangel.cli.display import Display, describe_data, describe_round, printable
+from aangel.cli.display import Display, describe_data, describe_round
 from aangel.data.files import find_files
-from aangel.launch.cluster import ClusterOptions, EmbeddedCluster, LocalCluster
+from aangel.launch.cluster import EmbeddedCluster
 from aangel.program import JobOptions
 
 
 def train(args: Namespace) -> None:
     started, display = time.perf_counter(), Display()
     model_target(args.model)  # Refused now, not after an hour of training.
-    options = _given(args, ALGORITHMS[args.algorithm].options)
-    options |= {"valid": args.valid, "init_model": args.init_model, "cluster": _cluster(args)}
-    training = Training(args.algorithm, args.data, on_event=display.on_event, **options)
+    options = given(args, ALGORITHMS[args.algorithm].options)
+    options |= {"valid": args.valid, "init_model": args.init_model, "cluster": cluster_of(args)}
+    training = Training(
+        args.algorithm, args.data, on_event=display.on_event, save_as=args.model, **options
+    )
+    if args.detach:
+        detached.start(args.words)
+        return
     with display:
         model = training.wait()
-    model.save(args.model)
     seconds, kept = round(time.perf_counter() - started, 3), model.history_[model.best_iteration_]
     if args.json:
         sizes = {name: model.data[name] for name in ("rows", "features")}
@@ -46,8 +53,7 @@ def run(args: Namespace) -> None:
     for path in map(Path, [*args.include, args.script]):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")
-        importable = path.is_file() or (path / "__init__.py").exists()
-        sys.path.insert(0, str(path.resolve().parent if importable else path.resolve()))
+        sys.path.insert(0, str(import_root(path.resolve())))
     try:
         program = resolve(f"{Path(args.script).resolve()}:main")
     except AangelError:
@@ -56,8 +62,11 @@ def run(args: Namespace) -> None:
         failure = InputError(f"{args.script} failed as it loaded: {type(error).__name__}: {error}")
         failure.add_note("".join(traceback.format_exception(error)))
         raise failure from None
-    options = _given(args, JobOptions) | {"valid": args.valid}
-    cluster = _cluster(args) or EmbeddedCluster(threads=options.get("threads"))
+    options = given(args, JobOptions) | {"valid": args.valid, "include": args.include}
+    cluster = cluster_of(args) or EmbeddedCluster(threads=options.get("threads"))
+    if args.detach:
+        detached.start(args.words)
+        return
     with Display() as display:
         job = cluster.run(
             program, args.passed, args.data or None, on_event=display.on_event, **options
@@ -68,16 +77,10 @@ def run(args: Namespace) -> None:
         print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))  # JSON has no NaN.
 
 
-def _given(args: Namespace, options: type[Options]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in options.declared() if name in args}
+def secret(args: Namespace) -> None:
+    from aangel.net.secret import write_secret
 
-
-def _cluster(args: Namespace) -> LocalCluster | None:
-    sizes = _given(args, ClusterOptions)
-    threads = getattr(args, "threads", None)
-    return (
-        LocalCluster(sizes.get("workers", 1), sizes.get("servers", 1), threads) if sizes else None
-    )
+    write_secret(args.file)
 
 
 def predict(args: Namespace) -> None:

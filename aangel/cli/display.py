@@ -4,13 +4,10 @@ import sys
 import time
 from typing import Any, Self
 
+from aangel.base.errors import printable
+
 _ROUND_INTERVAL_S = 1.0
 _MOST_CLASSES_SHOWN = 12
-
-
-def printable(text: str) -> str:
-    """Users' text must not reach a terminal as control codes."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def describe_data(data: dict[str, Any]) -> list[str]:
@@ -64,6 +61,16 @@ class Display:
             print(*map(printable, describe_data(event)), sep="\n", file=sys.stderr)
         elif event["kind"] == "warning" and "message" in event:
             print(f"aangel: {printable(event['message'])}", file=sys.stderr)
+        elif event["kind"] == "restart":
+            start = (
+                f"the checkpoint at step {event['step']}"
+                if event["step"] is not None
+                else "the start"
+            )
+            action = f"{printable(event['cause'])}; restarting" if event["cause"] else "resuming"
+            print(f"aangel: {action} from {start}", file=sys.stderr)
+        elif event["kind"] == "checkpoint":
+            pass
         elif event["kind"] != "round":
             fields = (f"{name} {value}" for name, value in event.items() if name != "kind")
             print(printable("  ".join([f"{event['kind']}:", *fields])), file=sys.stderr)

@@ -1,17 +1,16 @@
 """The command line's grammar. Each option's flag derives from its declaration."""
 
 import argparse
-import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.base.errors import InputError, suggestion
-from aangel.base.options import Option, Options
+from aangel.base.flags import add_options
 from aangel.base.version import __version__
-from aangel.cli import commands
-from aangel.launch.cluster import ClusterOptions
+from aangel.cli import commands, detached
+from aangel.cli.clusters import add_cluster_flags
 from aangel.program import JobOptions
 
 _DATA = "LIBSVM files, folders or globs"
@@ -31,10 +30,6 @@ class _Parser(argparse.ArgumentParser):
         raise InputError(f"{message} (see {self.prog} --help)")
 
 
-def flag_of(name: str, option: Option) -> str:
-    return option.flag or "--" + name.replace("_", "-")
-
-
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="aangel", description="Train and use models on a parameter server.")
     parser.add_argument("--version", action="version", version=f"aangel {__version__}")
@@ -48,8 +43,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         one.add_argument("--valid", action="append", metavar="DATA", help="validation data")
         one.add_argument("--json", action="store_true", help="print the result as JSON")
         one.add_argument("--init-model", metavar="FILE", help="go on from this model")
-        _add_options(one, algorithm.options)
-        _add_options(one, ClusterOptions)
+        add_options(one, algorithm.options)
+        add_cluster_flags(one)
 
     run = _command(verbs, "run", commands.run, "call a script's main(worker, args) in every lane")
     run.epilog = "Whatever follows -- is passed to main as args."
@@ -63,8 +58,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         metavar="PATH",
         help="a module, package or folder of modules to import",
     )
-    _add_options(run, JobOptions)
-    _add_options(run, ClusterOptions)
+    add_options(run, JobOptions)
+    add_cluster_flags(run)
 
     predict = _command(verbs, "predict", commands.predict, "write predictions as CSV")
     evaluate = _command(verbs, "evaluate", commands.evaluate, "measure a model on labelled data")
@@ -78,10 +73,20 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     evaluate.add_argument("--drop-missing-labels", action="store_true", help="skip unlabelled rows")
     inspect.add_argument("--top", type=int, default=20, metavar="N", help="weights to list")
 
+    secret = _command(verbs, "secret", commands.secret, "make a secret for nodes started by hand")
+    secret.add_argument("file", metavar="FILE")
+    status = _command(verbs, "status", detached.status, "list detached jobs")
+    logs = _command(verbs, "logs", detached.logs, "print a detached job's output")
+    stop = _command(verbs, "stop", detached.stop, "end a detached job")
+    for verb in (status, logs):
+        verb.add_argument("job", type=int, nargs="?", metavar="JOB")
+    stop.add_argument("job", type=int, metavar="JOB")
+    logs.add_argument("--follow", action="store_true", help="go on until the job ends")
+
     own, passed = list(arguments), []
     if own[:1] == ["run"] and "--" in own:
         own, passed = own[: own.index("--")], own[own.index("--") + 1 :]
-    args, unknown = parser.parse_known_args(own, argparse.Namespace(passed=passed))
+    args, unknown = parser.parse_known_args(own, argparse.Namespace(passed=passed, words=arguments))
     for word in unknown:
         if word.startswith("-"):
             flag = word.partition("=")[0]
@@ -96,21 +101,3 @@ def _command(verbs: Any, name: str, run: Callable[[argparse.Namespace], None], s
     parser = verbs.add_parser(name, help=summary, description=summary)
     parser.set_defaults(command=run, flags=parser.flags)
     return parser
-
-
-def _add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None:
-    for name, option in options.declared().items():
-        flag = flag_of(name, option)
-        if option.from_text is bool:
-            kind: dict[str, Any] = {"action": "store_true", "help": option.meaning}
-        else:
-            convert = functools.partial(_from_text, option)
-            kind = {"type": convert, "metavar": "X", "help": option.described()}
-        parser.add_argument(flag, dest=name, default=argparse.SUPPRESS, **kind)
-
-
-def _from_text(option: Option, text: str) -> Any:
-    try:
-        return option.accept(option.from_text(text))
-    except (ValueError, TypeError):
-        raise argparse.ArgumentTypeError(f"must be {option.allowed}; got {text!r}") from None

@@ -5,6 +5,7 @@ import glob
 import itertools
 import os
 import stat
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ MAX_LINE_BYTES = 1 << 28
 PADDING = 64
 """Newlines after any text that we hand out, so that kernels may read in words past its end."""
 _NEWLINE = 10
+_SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
+FULLY_SAMPLED_BYTES = _SAMPLES * _SAMPLE_BYTES
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[tuple[str, int]]:
@@ -68,6 +71,20 @@ def _size(path: Path) -> int:
     if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is a pipe or device; aangel reads input in parts, from files")
     return status.st_size
+
+
+def sampled_checksum(path: str, size: int) -> int | None:
+    """Of a small file, or of pieces all over a large one. None unless it is there at this size."""
+    step, checksum = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) // (_SAMPLES - 1)), 0
+    try:
+        if not Path(path).is_file() or Path(path).stat().st_size != size:
+            return None
+        with Path(path).open("rb") as file:
+            for start in range(0, size, step):
+                checksum = zlib.crc32(os.pread(file.fileno(), _SAMPLE_BYTES, start), checksum)
+    except OSError:
+        return None
+    return checksum
 
 
 class Text:

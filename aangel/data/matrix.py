@@ -99,6 +99,10 @@ class MatrixSource:
             self._starts, self._ids, self._values = csr_parts(matrix)
         self.entries = int(self._starts[-1]) if self._dense is None else matrix.size
 
+    def identity(self) -> list[Array]:
+        parts = [self._starts, self._ids, self._values] if self._dense is None else [self._dense]
+        return [*parts, self._labels, self._weights]
+
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
         """The rows in these (start, stop) spans."""
         if self._dense is None:

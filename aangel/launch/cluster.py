@@ -1,12 +1,10 @@
 """Clusters: a description of where nodes run, which may be opened to serve many jobs."""
 
 import asyncio
-import contextlib
 import dataclasses
 import functools
-import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from aangel.base.errors import InputError
@@ -18,32 +16,29 @@ from aangel.launch.embedded import launch_embedded
 from aangel.launch.inputs import Input
 from aangel.launch.local import launch_local
 from aangel.launch.loop_thread import LoopThread
-from aangel.launch.session import EventHandler, Session
+from aangel.launch.own_tables import OwnTables
+from aangel.launch.session import Session
+from aangel.launch.submission import EventHandler, Submission
+from aangel.node.settings import NetworkOptions
 from aangel.program import Job, JobOptions, Table, Worker
 from aangel.ps.client import Client
 from aangel.ps.party import Party
 from aangel.sync.modes import DEFAULT_STALENESS, Sync, mode_name
 
 T = TypeVar("T")
-_restarting = threading.Lock()
 
 
 @dataclasses.dataclass(frozen=True)
 class ClusterOptions(Options):
     workers: int | None = integer(
-        "Worker processes", least=1, most=1024, unset="none: everything runs in this process"
+        "Worker processes in all",
+        least=1,
+        most=1024,
+        unset="one for each host; else none, in one process",
     )
-    servers: int | None = integer("Server processes", least=1, most=1024, unset="1 with --workers")
-
-
-@dataclasses.dataclass
-class _OwnJob:
-    """The job without a program that holds a cluster's own tables."""
-
-    number: int
-    client: Client
-    stack: contextlib.AsyncExitStack
-    used: bool = False
+    servers: int | None = integer(
+        "Server processes in all", least=1, most=1024, unset="one for each host"
+    )
 
 
 class Cluster(Party, ABC):
@@ -54,13 +49,13 @@ class Cluster(Party, ABC):
 
     sync, staleness = "asp", DEFAULT_STALENESS
 
-    def __init__(self, workers: int, servers: int, threads: int | None) -> None:
-        ClusterOptions.checked({"workers": workers or 0, "servers": servers or 0})
+    def __init__(self, workers: int | None, servers: int | None, threads: int | None) -> None:
+        """A size that is None is found out when the cluster runs."""
+        ClusterOptions.checked({"workers": workers, "servers": servers})
         JobOptions.checked({"threads": threads})
-        self.workers, self.servers = workers, servers
-        self.threads = threads or max(1, available_cpus() // workers)
+        self.workers, self.servers, self.threads = workers, servers, threads
         self._open: LoopThread | None = None
-        self._own_job: _OwnJob | None = None
+        self._own: OwnTables | None = None
 
     @abstractmethod
     def _start(self) -> LoopThread: ...
@@ -75,13 +70,15 @@ class Cluster(Party, ABC):
         tables: Iterable[Table] = (),
         sync: Sync = "bsp",
         on_event: EventHandler | None = None,
+        include: Sequence[str] = (),
         **options: Any,
     ) -> list[T]:
         """Call `program(worker, args)` in every lane, and return what each returned.
 
         `data` and `valid` are paths, X or (X, y), which lanes `open` as "train" and "valid". They
-        can also open the cluster's `tables` by name. `options` are `threads`, `staleness` and
-        `random_state`. Cancelling the task ends the job.
+        can also open the cluster's `tables` by name. `options` are those of every job, such as
+        `threads` and `checkpoint`. Other hosts get the `include` paths beside the modules that are
+        loaded and not installed. Cancelling the task ends the job.
         """
 
         def prepare() -> dict[str, Input]:
@@ -97,14 +94,11 @@ class Cluster(Party, ABC):
                 raise InputError("tables must be tables that this cluster made")
             for table in lent:
                 await table.flush()
-            assert self._own_job
-            job = job._replace(borrowed=(self._own_job.number, [table.name for table in lent]))
-
-        async def work(session: Session) -> list[T]:
-            async with session.run(job, inputs, on_event) as outcome:
-                return outcome.results
-
-        return await self.perform(work)
+            assert self._own
+            job = job._replace(borrowed=(self._own.number, [table.name for table in lent]))
+        submission = Submission(job, inputs, on_event, chosen, includes=include)
+        results: list[T] = await self.perform(lambda session: session.run(submission))
+        return results
 
     def job(
         self,
@@ -114,7 +108,7 @@ class Cluster(Party, ABC):
         chosen: JobOptions,
     ) -> Job:
         described = {name: each.described for name, each in inputs.items()}
-        lanes = self.workers * (chosen.threads or self.threads)
+        lanes = (self.workers or 0) * (chosen.threads or self.threads or 0)
         settings = (chosen.sync, chosen.random_state or 0, chosen.staleness)
         return Job(import_name(program), args, described, lanes, *settings)
 
@@ -156,20 +150,17 @@ class Cluster(Party, ABC):
         await asyncio.to_thread(link_kernels)
         thread = self._keep_open()
         try:
-            session = await asyncio.wrap_future(thread.started)
-            number = await self.perform(Session.open_tables)
-            stack = contextlib.AsyncExitStack()
-            client = await stack.enter_async_context(session.client(number))
-            self._own_job = _OwnJob(number, client, stack)
+            self._own = OwnTables(await asyncio.wrap_future(thread.started), self.perform)
+            await self._own.open()
         except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        own_job, self._own_job = self._own_job, None
-        if own_job:
-            await own_job.stack.aclose()
+        own, self._own = self._own, None
+        if own:
+            await own.close()
         if thread := self._let_go():
             await asyncio.wrap_future(thread.stop())
 
@@ -177,7 +168,7 @@ class Cluster(Party, ABC):
         return self  # So that scikit-learn's clones of an estimator share an open cluster.
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_open": None, "_own_job": None}
+        return {**vars(self), "_open": None, "_own": None}
 
     def __repr__(self) -> str:
         sizes = f"workers={self.workers}, servers={self.servers}, threads={self.threads}"
@@ -185,10 +176,9 @@ class Cluster(Party, ABC):
 
     @property
     def _client(self) -> Client:  # type: ignore[override]
-        if not self._own_job:
+        if not self._own:
             raise InputError("a cluster has tables only inside `async with`")
-        self._own_job.used = True
-        return self._own_job.client
+        return self._own.client
 
     def _keep_open(self) -> LoopThread:
         refuse_while_loading_script()
@@ -204,15 +194,20 @@ class Cluster(Party, ABC):
     def _thread(self) -> tuple[LoopThread, bool]:
         """The running cluster, and whether it stays open after this job."""
         refuse_while_loading_script()
-        with _restarting:
-            # Fresh nodes would not have the cluster's own tables.
-            if self._open and self._open.broken and not (self._own_job and self._own_job.used):
-                self._open.stop()
-                self._open = self._start()
-            return (self._open, True) if self._open else (self._start(), False)
+        return (self._open, True) if self._open else (self._start(), False)
 
 
-class EmbeddedCluster(Cluster):
+class _OneMachine(Cluster):
+    workers: int
+    servers: int
+    threads: int
+
+    def __init__(self, workers: int, servers: int, threads: int | None) -> None:
+        super().__init__(workers or 0, servers or 0, threads)
+        self.threads = threads or max(1, available_cpus() // workers)
+
+
+class EmbeddedCluster(_OneMachine):
     """Every role in this process. It is what runs when no cluster is given."""
 
     def __init__(self, workers: int = 1, servers: int = 1, threads: int | None = None) -> None:
@@ -223,12 +218,21 @@ class EmbeddedCluster(Cluster):
         return LoopThread(launcher, min(self.workers * self.threads, available_cpus()))
 
 
-class LocalCluster(Cluster):
+class LocalCluster(_OneMachine):
     """A master, servers and workers as processes on this machine; `threads` is per worker."""
 
-    def __init__(self, workers: int = 2, servers: int = 1, threads: int | None = None) -> None:
+    def __init__(
+        self,
+        workers: int = 2,
+        servers: int = 1,
+        threads: int | None = None,
+        node_timeout: float = NetworkOptions.node_timeout,
+    ) -> None:
         super().__init__(workers, servers, threads)
+        self.node_timeout = NetworkOptions.checked({"node_timeout": node_timeout}).node_timeout
 
     def _start(self) -> LoopThread:
-        launcher = functools.partial(launch_local, self.workers, self.servers, self.threads)
-        return LoopThread(launcher, available_cpus())
+        sizes = (self.workers, self.servers, self.threads)
+        return LoopThread(
+            functools.partial(launch_local, *sizes, self.node_timeout), available_cpus()
+        )

@@ -1,14 +1,16 @@
 """A job's inputs: how lanes hear of each, and who serves those in the client's memory."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from aangel.base.arrays import F64, Array
+from aangel.base.arrays import F64, Array, Scratch
 from aangel.base.errors import InputError
 from aangel.data.batches import as_paths
-from aangel.data.files import find_files
+from aangel.data.files import FULLY_SAMPLED_BYTES, Text, find_files, sampled_checksum
+from aangel.data.libsvm import LibsvmReader
 from aangel.data.matrix import MatrixSource, as_matrix
 from aangel.data.rows import NO_WEIGHTS
 
@@ -18,6 +20,32 @@ _BYTES_PER_ENTRY = 8
 class Source(Protocol):
     def read(self, spans: Sequence[Sequence[int]]) -> Sequence[Array]: ...
 
+    def identity(self) -> Any:
+        """Values that differ if the content does."""
+
+
+class Files(NamedTuple):
+    """For hosts that do not have them."""
+
+    files: list[tuple[str, int]]
+
+    def read(self, spans: Sequence[Sequence[int]]) -> list[Array]:
+        return [Text(self.files).read(spans, Scratch())]
+
+    def survey(self, part: int, parts: int) -> tuple[Array, int]:
+        return LibsvmReader(Text(self.files)).survey(part, parts)
+
+    def checksums(self) -> list[int | None]:
+        return [sampled_checksum(*file) for file in self.files]
+
+    def identity(self) -> Any:
+        """A large file is only sampled, so its time of change counts too."""
+        times = [
+            size > FULLY_SAMPLED_BYTES and Path(path).stat().st_mtime_ns
+            for path, size in self.files
+        ]
+        return [[size for _, size in self.files], self.checksums(), times]
+
 
 class _Arrays(NamedTuple):
     arrays: Sequence[Array]
@@ -26,17 +54,22 @@ class _Arrays(NamedTuple):
         ((start, stop),) = spans
         return [array[start:stop].copy() for array in self.arrays]
 
+    def identity(self) -> Any:
+        return self.arrays
+
 
 class Input(NamedTuple):
     described: dict[str, Any]
     entries: int
     """Roughly."""
-    source: Source | None = None
+    source: Source
 
     @classmethod
     def of_files(cls, paths: list[Any]) -> Self:
         files = find_files(paths)
-        return cls({"files": files}, sum(size for _, size in files) // _BYTES_PER_ENTRY)
+        return cls(
+            {"files": files}, sum(size for _, size in files) // _BYTES_PER_ENTRY, Files(files)
+        )
 
     @classmethod
     def of_matrix(cls, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> Self:

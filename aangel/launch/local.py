@@ -1,86 +1,161 @@
-"""The supervisor of node processes on this machine."""
+"""Node processes on this machine."""
 
 import asyncio
 import contextlib
+import json
+import os
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from aangel.base.children import start_module
-from aangel.base.errors import JobError
+from aangel.base.errors import printable
 from aangel.base.threads import Compute, available_cpus
-from aangel.launch.launcher import Nodes
+from aangel.launch.nodes import Nodes
+from aangel.launch.supervisor import Listen, Placement, Supervisor
 from aangel.net.sockets import UnixNetwork
+from aangel.node.settings import LISTENING
 
 _LONGEST_FOLDER = 70  # A socket's whole path must fit in about 100 bytes.
+# Lanes are the parallelism; a pool of BLAS threads in each process would fight them.
+_ENVIRONMENT = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def print_log(name: str, line: str) -> None:
+    print(f"[{name}] {printable(line)}", file=sys.stderr)
 
 
 class _NodeProcess:
-    def __init__(self, name: str, arguments: list[str], on_exit: Callable[[str], None]) -> None:
-        # Lanes are the parallelism; a pool of BLAS threads in each process would fight them.
-        environment = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
-        self._process = start_module("aangel.node", arguments, environment, subprocess.PIPE)
-        self._watcher = threading.Thread(target=self._watch, args=(name, on_exit), daemon=True)
+    def __init__(
+        self,
+        arguments: list[str],
+        stdout: int | None,
+        on_line: Callable[[str], None],
+        on_exit: Callable[[str], None],
+    ) -> None:
+        """With `stdout` as a pipe, both output streams go to `on_line`."""
+        stderr = subprocess.STDOUT if stdout else subprocess.PIPE
+        self.process = start_module("aangel.node", arguments, _ENVIRONMENT, stderr, stdout)
+        self._watcher = threading.Thread(target=self._watch, args=(on_line, on_exit), daemon=True)
         self._stopping = False
         self._watcher.start()
 
+    def tell(self, **news: Any) -> None:
+        assert self.process.stdin
+        with contextlib.suppress(OSError, ValueError):  # It has ended, which the watcher reports.
+            os.write(self.process.stdin.fileno(), json.dumps(news).encode() + b"\n")
+
     def kill(self) -> None:
         self._stopping = True
-        self._process.kill()
+        self.process.kill()
 
     def reap(self) -> None:
-        self._process.wait()
+        self.process.wait()
         self._watcher.join(1)  # A child of the node may still hold its standard error.
 
-    def _watch(self, name: str, on_exit: Callable[[str], None]) -> None:
-        last_lines: deque[str] = deque(maxlen=1)
-        with self._process:
-            for line in self._process.stderr or ():
-                last_lines.append(line.decode(errors="replace").rstrip())
+    def _watch(self, on_line: Callable[[str], None], on_exit: Callable[[str], None]) -> None:
+        last = ""
+        with self.process:
+            for line in self.process.stdout or self.process.stderr or ():
+                last = line.decode(errors="replace").rstrip()
                 if not self._stopping:
-                    print(f"[{name}] {last_lines[-1]}", file=sys.stderr)
-        status = self._process.returncode
-        if status < 0:
+                    on_line(last)
+        if (status := self.process.returncode) < 0:
             hint = ", perhaps for lack of memory" if status == -signal.SIGKILL else ""
-            on_exit(f"{name} was killed by {signal.Signals(-status).name}{hint}")
-        elif status or name == "master":
-            on_exit(": ".join([f"{name} exited with status {status}", *last_lines]))
+            on_exit(f"was killed by {signal.Signals(-status).name}{hint}")
+        else:
+            on_exit(f"exited with status {status}" + (f": {last}" if last else ""))
+
+
+class LocalHost:
+    name = "this machine"
+    lost: str | None = None
+    _on_address: Listen
+    _on_exit: Listen
+
+    def __init__(
+        self,
+        folder: Path,
+        flags: list[str],
+        secret: str | None = None,
+        log: Callable[[str, str], None] | None = None,
+    ) -> None:
+        """`log` gets all that nodes print. Without it, their standard output stays ours."""
+        self._flags, self._secret, self._log = [*flags, f"--folder={folder}"], secret, log
+        self._loop = asyncio.get_running_loop()
+        self.processes: dict[str, _NodeProcess] = {}
+
+    def listen(self, on_address: Listen, on_exit: Listen) -> None:
+        self._on_address, self._on_exit = on_address, on_exit
+
+    async def start(self, node: Placement) -> None:
+        name, generation = node.name, node.generation
+
+        def on_line(line: str) -> None:
+            if node.role == "master" and line.startswith(LISTENING):
+                self._soon(self._on_address, name, generation, line.removeprefix(LISTENING))
+            elif self._log:
+                self._soon(self._log, name, line)
+            else:
+                print_log(name, line)
+
+        def on_exit(cause: str) -> None:
+            self._soon(self._on_exit, name, generation, f"{name} {cause}")
+
+        self.kill(name)
+        threads = node.threads or max(1, available_cpus() // node.sharing)
+        facts = {"rank": node.rank, "generation": generation, "threads": threads}
+        facts |= {"workers": node.workers, "servers": node.servers}
+        arguments = [
+            node.role,
+            *(f"--{flag}={value}" for flag, value in facts.items()),
+            *self._flags,
+        ]
+        stdout = subprocess.PIPE if self._log else None
+        self.processes[name] = _NodeProcess(arguments, stdout, on_line, on_exit)
+        self.processes[name].tell(secret=self._secret, master=node.master)
+
+    def kill(self, name: str) -> None:
+        if process := self.processes.pop(name, None):
+            process.kill()
+            process.reap()
+
+    def tell_master(self, address: str) -> None:
+        for process in self.processes.values():
+            process.tell(master=address)
+
+    async def revive(self) -> None:
+        pass
+
+    def close(self) -> None:
+        for process in self.processes.values():
+            process.kill()
+        for name in list(self.processes):
+            self.kill(name)
+
+    def _soon(self, *call: Any) -> None:
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(*call)
+
+
+@contextlib.contextmanager
+def private_folder() -> Iterator[Path]:
+    parent = None if len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="aangel-", dir=parent) as folder:
+        yield Path(folder)
 
 
 @contextlib.asynccontextmanager
 async def launch_local(
-    workers: int, servers: int, threads: int, _: Compute
+    workers: int, servers: int, threads: int, timeout_s: float, _: Compute
 ) -> AsyncIterator[Nodes]:
-    loop = asyncio.get_running_loop()
-    lost: asyncio.Future[JobError] = loop.create_future()
-
-    def record(cause: str) -> None:
-        if not lost.done():
-            lost.set_result(JobError(cause))
-
-    def on_exit(cause: str) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(record, cause)
-
-    commands = {"master": ["master", f"--workers={workers}", f"--servers={servers}"]}
-    server_threads = max(1, min(available_cpus(), workers * threads) // servers)
-    for role, count, pool in (("worker", workers, threads), ("server", servers, server_threads)):
-        for rank in range(count):
-            commands[f"{role} {rank}"] = [role, f"--rank={rank}", f"--threads={pool}"]
-    parent = None if len(tempfile.gettempdir().encode()) <= _LONGEST_FOLDER else "/tmp"
-    processes = []
-    with tempfile.TemporaryDirectory(prefix="aangel-", dir=parent) as folder:
-        try:
-            for name, command in commands.items():
-                processes.append(_NodeProcess(name, [*command, f"--folder={folder}"], on_exit))
-            yield Nodes(UnixNetwork(Path(folder)), lost)
-        finally:
-            for process in processes:
-                process.kill()
-            for process in processes:
-                process.reap()
+    flags = [f"--node-timeout={timeout_s}"]
+    with private_folder() as folder, contextlib.closing(LocalHost(folder, flags)) as host:
+        supervisor = Supervisor(UnixNetwork(folder, timeout_s), [host])
+        await supervisor.start(workers, servers, threads)
+        yield supervisor

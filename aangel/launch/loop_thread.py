@@ -11,7 +11,7 @@ import uvloop
 
 from aangel.base.errors import JobError
 from aangel.base.threads import Compute
-from aangel.launch.launcher import Launcher
+from aangel.launch.nodes import Launcher
 from aangel.launch.session import Session
 
 T = TypeVar("T")
@@ -23,19 +23,18 @@ class LoopThread:
     def __init__(self, launcher: Launcher, threads: int) -> None:
         self.started: Future[Session] = _uncancellable()
         self._stopped: Future[None] = _uncancellable()
+        self._work: set[asyncio.Task[Any]] = set()
         self._loop = uvloop.new_event_loop()
         self._main = self._loop.create_task(self._serve(launcher, threads))
         threading.Thread(target=self._run, name="aangel-loop", daemon=True).start()
 
-    @property
-    def broken(self) -> bool:
-        started = self.started
-        return started.done() and bool(started.exception() or started.result().broken)
-
     def submit(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
         async def run() -> T:
-            session = await asyncio.wrap_future(self.started)
-            return await session.guard(work(session))
+            session, task = await asyncio.wrap_future(self.started), asyncio.current_task()
+            assert task
+            self._work.add(task)
+            task.add_done_callback(self._work.discard)
+            return await work(session)
 
         return asyncio.run_coroutine_threadsafe(run(), self._loop)
 
@@ -50,9 +49,13 @@ class LoopThread:
             compute = Compute(pool, threads)
             async with launcher(compute) as nodes:
                 session = Session(nodes, compute)
-                async with session.connected():
+                with contextlib.closing(session.contact):
+                    await session.contact.complete()
                     self.started.set_result(session)
-                    await asyncio.Event().wait()
+                    try:
+                        await asyncio.Event().wait()
+                    finally:
+                        await self._end_work()
         except Exception as error:
             if self.started.done():
                 raise
@@ -62,6 +65,13 @@ class LoopThread:
             if not self.started.done():
                 self.started.set_exception(JobError("the cluster was closed"))
             pool.shutdown(cancel_futures=True)
+
+    async def _end_work(self) -> None:
+        """Before the nodes go, or a job would replace them."""
+        for task in self._work:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._work, return_exceptions=True)
 
     def _run(self) -> None:
         try:

@@ -1,113 +1,105 @@
-"""The client of a running cluster: submits jobs, follows them, and serves their in-memory rows."""
+"""The client of a running cluster: submits jobs, restarts them, and serves their inputs."""
 
-import asyncio
 import contextlib
-import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import AsyncIterator
+from typing import Any
 
 from aangel.base.errors import JobError
 from aangel.base.threads import Compute
-from aangel.launch.inputs import Input
-from aangel.launch.launcher import Nodes
+from aangel.launch.attempt import Attempt, new_number
+from aangel.launch.checkpoint_files import Checkpoints
+from aangel.launch.contact import CLIENT, Contact
+from aangel.launch.inputs import Files
+from aangel.launch.nodes import Nodes
+from aangel.launch.submission import Submission
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
-from aangel.node.master import MASTER
-from aangel.program import Job, Outcome
+from aangel.program import Job
 from aangel.ps.client import Client, attached
-from aangel.ps.served import OBSERVER
-
-T = TypeVar("T")
-EventHandler = Callable[[dict[str, Any]], None]
-_NAME = "the client"
-_CAUSE_WAIT_S = 1.0
-
-
-class _Running(NamedTuple):
-    inputs: Mapping[str, Input]
-    on_event: EventHandler | None
-    results: "asyncio.Future[list[Any]]"
 
 
 class Session:
-    _master: Connection
-    _addresses: list[str]
-
     def __init__(self, nodes: Nodes, compute: Compute) -> None:
-        self.nodes, self.compute = nodes, compute
-        self._numbers = itertools.count()
-        self._jobs: dict[int, _Running] = {}
+        self.nodes, self.compute, self.contact = nodes, compute, Contact(nodes, self)
+        self._attempts: dict[int, Attempt] = {}
 
-    @contextlib.asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
-        self._master = await self.guard(self.nodes.network.connect(MASTER, _NAME, "the master"))
+    async def run(self, submission: Submission) -> Any:
+        """Run a job to its end. Cancellation stops it on every node."""
+        job, options, compute = submission.job, submission.options, self.compute
+        if self.nodes.remote:
+            job = await compute(submission.for_other_hosts)
+        # Nothing could undo what an attempt did to tables that it borrowed.
+        if job.borrowed or not (self.nodes.can_fail or options.checkpoint):
+            return await self._until_done(submission, job, None)
+        fingerprint = await compute(submission.fingerprint) if options.checkpoint else {}
+        with contextlib.closing(Checkpoints(options.checkpoint, fingerprint)) as files:
+            if options.fresh:
+                await compute.to_the_end(files.remove)
+            identity = new_number() if self.nodes.can_fail else None
+            result = await self._until_done(submission, job._replace(identity=identity), files)
+            await compute.to_the_end(files.remove)
+            return result
+
+    async def _until_done(self, submission: Submission, job: Job, files: Checkpoints | None) -> Any:
+        tell, restarts, failure = submission.on_event or (lambda _: None), 0, None
         try:
-            self._master.service = self
-            self._addresses = await self.guard(self._master.call("ready"))
-            yield
+            while True:
+                master, threads, causes = await self.contact.complete()
+                cause = failure and ("; ".join(dict.fromkeys(causes)) or str(failure))
+                if failure and (not files or restarts > submission.options.max_restarts):
+                    again = f"; gave up after {restarts - 1} restarts" if restarts > 1 else ""
+                    raise JobError(f"{cause}{again}")
+                damage: list[str] = []
+                start = (
+                    await self.compute.to_the_end(files.latest, damage.append) if files else None
+                )
+                for message in damage:
+                    tell({"kind": "warning", "message": message})
+                if cause or start:
+                    tell({"kind": "restart", "cause": cause, "step": start and start[1]["step"]})
+                lanes = job.lanes or len(threads) * (submission.options.threads or min(threads))
+                job = job._replace(lanes=start[1]["lanes"] if start else lanes, resumes=bool(start))
+                attempt = Attempt(submission, job, files, start)
+                self._attempts[attempt.number] = attempt
+                try:
+                    return await attempt.run(master, self.nodes.network, self.compute)
+                except ConnectionLost as error:
+                    failure, restarts = error, 1 if attempt.saved else restarts + 1
+                finally:
+                    del self._attempts[attempt.number]
+                    master.notify("release", attempt.number)
         finally:
-            self._master.close()
+            if self.contact.master and job.identity:
+                self.contact.master.notify("release", 0, job.identity)
+
+    async def open_tables(self) -> tuple[int, list[str]]:
+        """The number of a job with one lane and no program, and its servers' addresses."""
+        master, *_ = await self.contact.complete()
+        number = new_number()
+        return number, await master.call("open", number, Job("", None, {}, lanes=1))
 
     @contextlib.asynccontextmanager
-    async def run(
-        self,
-        job: Job,
-        inputs: Mapping[str, Input] | None = None,
-        on_event: EventHandler | None = None,
-    ) -> AsyncIterator[Outcome]:
-        """Run a job to its end. Leaving early, as by cancellation, stops it on every node."""
-        number = next(self._numbers)
-        self._jobs[number] = _Running(inputs or {}, on_event, self._master.call("run", number, job))
-        try:
-            results = await self._jobs[number].results
-            async with attached(self.nodes.network, self._addresses, number, _NAME, []) as servers:
-                yield Outcome(results, Client(servers, OBSERVER, self.compute))
-        finally:
-            del self._jobs[number]
-            self._master.notify("release", number)
-
-    async def open_tables(self) -> int:
-        """The number of a job with no program, whose tables last as long as the cluster."""
-        number = next(self._numbers)
-        await self._master.call("open", number, 1, None)
-        return number
-
-    @contextlib.asynccontextmanager
-    async def client(self, number: int) -> AsyncIterator[Client]:
-        """The only lane of such a job. Unlike the other methods, this works on any loop."""
-        async with attached(self.nodes.network, self._addresses, number, _NAME, [0]) as servers:
+    async def client(self, number: int, addresses: list[str]) -> AsyncIterator[Client]:
+        """The lane of such a job. Unlike the other methods, this works on any loop."""
+        async with attached(self.nodes.network, addresses, number, CLIENT, [0]) as servers:
             yield Client(servers, 0, self.compute)
 
-    @property
-    def broken(self) -> bool:
-        return self.nodes.lost.done() or self._master.closed.done()
-
-    async def guard(self, work: Awaitable[T]) -> T:
-        """Await `work`, but if a node is lost, stop and say which and why."""
-        task, lost = asyncio.ensure_future(work), self.nodes.lost
-        try:
-            either: list[asyncio.Future[Any]] = [task, lost]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-            if task.done() and isinstance(task.exception(), ConnectionLost):
-                # A broken connection is often noticed before the exit that explains it.
-                await asyncio.wait([lost], timeout=_CAUSE_WAIT_S)
-            if lost.done() and (not task.done() or isinstance(task.exception(), JobError)):
-                raise lost.result()
-            return task.result()
-        finally:
-            task.cancel()
-
     def on_event(self, _: Connection, number: int, event: dict[str, Any]) -> None:
-        job = self._jobs.get(number)
-        if job and job.on_event and not job.results.done():
-            try:
-                job.on_event(event)
-            except Exception as error:
-                job.results.set_exception(error)
+        if attempt := self._attempts.get(number):
+            attempt.tell(event)
 
-    async def on_fetch(self, _: Connection, number: int, name: str, spans: list[Any]) -> Any:
-        if number not in self._jobs:
-            raise JobError("the job was stopped")
-        source = self._jobs[number].inputs[name].source
-        assert source
-        return await self.compute(source.read, spans)
+    def on_fetch(self, _: Connection, number: int, name: str, spans: list[Any]) -> Any:
+        return self.compute(self._attempt(number).submission.inputs[name].source.read, spans)
+
+    def on_survey(self, _: Connection, number: int, name: str, part: int, parts: int) -> Any:
+        source = self._attempt(number).submission.inputs[name].source
+        assert isinstance(source, Files)
+        return self.compute(source.survey, part, parts)
+
+    def on_resume(self, _: Connection, number: int, lane: int) -> Any:
+        return self._attempt(number).resume(lane)
+
+    def _attempt(self, number: int) -> Attempt:
+        if number not in self._attempts:
+            raise ConnectionLost("the job was stopped")
+        return self._attempts[number]

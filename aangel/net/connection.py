@@ -20,10 +20,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from aangel.base.arrays import Array
-from aangel.base.errors import JobError
 from aangel.net import failures
-from aangel.net.failures import ConnectionLost
+from aangel.net.failures import ConnectionLost, Silence
 from aangel.net.frames import CALL, CHUNK, FAILURE, LAST_CHUNK, NOTIFY, REPLY, ProtocolError
+
+PING = "ping"
+"""A call that every connection answers."""
+_TICKS = 8
 
 
 class Chunks(deque[Any]):
@@ -35,7 +38,7 @@ class Link(Protocol):
     """The size of piece that suits this link."""
 
     def send(self, kind: int, call: int, body: Any) -> None: ...
-    def close(self) -> None: ...
+    def close(self, flush: bool) -> None: ...
 
 
 _OpenCall = tuple[asyncio.Future[Any], Callable[[Any], None] | None, deque[Array] | None]
@@ -56,6 +59,8 @@ class Connection:
         self._calls: dict[int, _OpenCall] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._loss: BaseException | None = None
+        self.silent_s = 0.0
+        """Since anything came. It grows by ticks, so not while this process is held up."""
 
     def call(
         self,
@@ -82,6 +87,23 @@ class Connection:
             raise self._loss
         self.link.send(NOTIFY, 0, (method, arguments))
 
+    @property
+    def loss(self) -> BaseException | None:
+        """Why it closed, if it has."""
+        return self._loss
+
+    def watch(self, timeout_s: float | None) -> None:
+        """Close if the peer stays silent for this long, though it is asked to speak."""
+        if timeout_s is None or self._loss:
+            return
+        if self.silent_s >= timeout_s:
+            self.close(Silence(f"{self.peer} has not answered {self.local} for {timeout_s:g} s"))
+            return
+        if self.silent_s:
+            self.call(PING)
+        self.silent_s += timeout_s / _TICKS
+        self._loop.call_later(timeout_s / _TICKS, self.watch, timeout_s)
+
     async def drain(self) -> None:
         """Wait until the link has room."""
         await self.writable.wait()
@@ -92,7 +114,7 @@ class Connection:
         if self._loss:
             return
         self._loss = cause or ConnectionLost(f"{self.local} lost its connection to {self.peer}")
-        self.link.close()
+        self.link.close(flush=not isinstance(cause, Silence))
         self.service = None
         self.writable.set()
         for task in self._tasks:
@@ -115,6 +137,7 @@ class Connection:
         """For the link: a whole frame has arrived."""
         if self._loss:
             return
+        self.silent_s = 0
         try:
             if kind in (CALL, NOTIFY):
                 self._serve(call, *body)
@@ -147,9 +170,9 @@ class Connection:
     def _serve(self, call: int, method: str, arguments: Iterable[Any]) -> None:
         try:
             handler = getattr(self.service, "on_" + method, None)
-            if handler is None:
+            if handler is None and method != PING:
                 raise ProtocolError(f"{self.local} has no call named {method!r}")
-            outcome = handler(self, *arguments)
+            outcome = handler(self, *arguments) if handler else None
             if call or outcome is not None:
                 self._answer(call, outcome)
         except Exception as error:
@@ -173,7 +196,7 @@ class Connection:
     def _answer_from(self, call: int, outcome: "asyncio.Future[Any]") -> None:
         try:
             if outcome.cancelled():
-                raise JobError(f"{self.local} stopped the job")
+                raise ConnectionLost(f"{self.local} stopped the job")
             self._answer(call, outcome.result())
         except Exception as error:
             self._refuse(call, error)

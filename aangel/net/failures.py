@@ -6,7 +6,11 @@ from aangel.base.errors import AangelError, InputError, JobError
 
 
 class ConnectionLost(JobError):
-    pass
+    """The one kind of failure from which a job recovers."""
+
+
+class Silence(ConnectionLost):
+    """The peer is frozen or cut off."""
 
 
 _FAULTS: dict[str, type[AangelError]] = {

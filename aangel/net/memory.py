@@ -21,12 +21,14 @@ class MemoryLink:
     def send(self, kind: int, call: int, body: Any) -> None:
         self._soon(self.far_end.receive, kind, call, body)
 
-    def close(self) -> None:
+    def close(self, flush: bool) -> None:
         self._soon(self.far_end.close)
 
 
 class MemoryNetwork:
     """Listeners share one loop. Connections may also come from the loops of other threads."""
+
+    timeout_s: float | None = None
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -34,7 +36,8 @@ class MemoryNetwork:
 
     async def listen(self, name: str, service: object) -> Listener:
         def close() -> None:
-            self._services.pop(name, None)
+            if self._services.get(name) is service:
+                del self._services[name]
 
         self._services[name] = service
         return Listener(name, close)
@@ -46,6 +49,7 @@ class MemoryNetwork:
         near, far = Connection(outward, local), Connection(inward, address, self._loop)
         outward.far_end, inward.far_end = far, near
         near.peer, far.peer, far.service = peer, local, self._services[address]
+        near.watch(self.timeout_s)
         return near
 
     def _links(self, caller: asyncio.AbstractEventLoop) -> tuple[MemoryLink, MemoryLink]:

@@ -8,12 +8,15 @@ from aangel.net.connection import Connection
 
 class Listener(NamedTuple):
     address: str
-    close: Callable[[], None]
+    close: Callable[[], object]
 
 
 class Network(Protocol):
+    timeout_s: float | None
+    """For how long a peer may be silent. The end that connects keeps watch."""
+
     async def listen(self, name: str, service: object) -> Listener:
         """Accept connections for the node called `name`, and answer their calls with `service`."""
 
     async def connect(self, address: str, local: str, peer: str) -> Connection:
-        """Connect, waiting a while for the listener to appear. The names are for messages."""
+        """One attempt, which raises `ConnectionLost`. The names are for messages."""

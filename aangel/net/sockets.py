@@ -10,7 +10,6 @@ from aangel.net.failures import ConnectionLost
 from aangel.net.frames import Decoder, Encoder, ProtocolError
 from aangel.net.network import Listener
 
-CONNECT_TIMEOUT_S = 60
 _HIGH_WATER_BYTES = 4 << 20
 
 
@@ -33,14 +32,17 @@ class SocketLink(asyncio.BufferedProtocol):
             self.bytes_sent += size
             self._transport.writelines(buffers)
 
-    def close(self) -> None:
-        self._transport.close()
+    def close(self, flush: bool) -> None:
+        if flush:
+            self._transport.close()
+        else:
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_HIGH_WATER_BYTES)
         raw = transport.get_extra_info("socket")
-        if raw.family == socket.AF_UNIX:
+        if raw and raw.family == socket.AF_UNIX:
             # Unlike TCP's, these buffers do not grow by themselves.
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
 
@@ -58,6 +60,7 @@ class SocketLink(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self.bytes_received += nbytes
+        self.connection.silent_s = 0
         try:
             for kind, call, body in self._decoder.advance(nbytes):
                 self.connection.receive(kind, call, body)
@@ -68,8 +71,8 @@ class SocketLink(asyncio.BufferedProtocol):
 class UnixNetwork:
     """Sockets in one folder, whose permissions keep other users out."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, timeout_s: float | None) -> None:
+        self._folder, self.timeout_s = folder, timeout_s
 
     async def listen(self, name: str, service: object) -> Listener:
         server = await asyncio.get_running_loop().create_unix_server(
@@ -78,18 +81,12 @@ class UnixNetwork:
         return Listener(name, server.close)
 
     async def connect(self, address: str, local: str, peer: str) -> Connection:
-        loop = asyncio.get_running_loop()
-        deadline = loop.time() + CONNECT_TIMEOUT_S
-        while True:
-            try:
-                _, link = await loop.create_unix_connection(
-                    lambda: SocketLink(local), str(self._folder / address)
-                )
-            except (FileNotFoundError, ConnectionRefusedError):
-                if loop.time() > deadline:
-                    message = f"{local} could not reach {peer} for {CONNECT_TIMEOUT_S} s"
-                    raise ConnectionLost(message) from None
-                await asyncio.sleep(0.01)
-            else:
-                link.connection.peer = peer
-                return link.connection
+        try:
+            _, link = await asyncio.get_running_loop().create_unix_connection(
+                lambda: SocketLink(local), str(self._folder / address)
+            )
+        except OSError as error:
+            raise ConnectionLost(f"{local} cannot reach {peer}: {error}") from None
+        link.connection.peer = peer
+        link.connection.watch(self.timeout_s)
+        return link.connection

@@ -3,7 +3,7 @@
 from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
 from aangel.program.dataset import Dataset, IndexedBlock
-from aangel.program.job import Job, JobOptions, Outcome
+from aangel.program.job import Job, JobOptions, Outcome, RecoveryOptions
 from aangel.program.worker import Worker
 from aangel.ps import functions
 from aangel.ps.client import Pending
@@ -37,6 +37,7 @@ __all__ = [
     "Part",
     "Pending",
     "Pull",
+    "RecoveryOptions",
     "Rule",
     "SparseTable",
     "Sum",

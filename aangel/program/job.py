@@ -5,13 +5,38 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aangel.base.names import import_name
-from aangel.base.options import Options, choice, integer
+from aangel.base.options import Options, choice, integer, real, switch, text
+from aangel.base.shipping import Code
 from aangel.ps.client import Client
 from aangel.sync.modes import CONTROLLERS, DEFAULT_STALENESS
 
 
 @dataclasses.dataclass(frozen=True)
-class JobOptions(Options):
+class RecoveryOptions(Options):
+    """These change no result, so a model does not record them."""
+
+    checkpoint: str | None = text(
+        "Folder for checkpoints, from which the same job resumes",
+        "a path on this machine",
+        unset="temporary files, for a job of several processes",
+    )
+    checkpoint_seconds: float | None = real(
+        "Time between checkpoints",
+        positive=True,
+        unset="15, or 30 times what the last one took if that is more",
+    )
+    fresh: bool = switch("Start over, whatever checkpoints the folder has")
+    max_restarts: int = integer(
+        "Restarts allowed with no checkpoint between them", least=0, default=3
+    )
+
+    def as_dict(self) -> dict[str, Any]:
+        own = RecoveryOptions.declared()
+        return {name: value for name, value in vars(self).items() if name not in own}
+
+
+@dataclasses.dataclass(frozen=True)
+class JobOptions(RecoveryOptions):
     random_state: int | None = integer(
         "Seed for every random choice", least=0, unset="0", flag="--seed"
     )
@@ -34,12 +59,16 @@ class Job(NamedTuple):
     inputs: dict[str, dict[str, Any]]
     """By name: {"files": [(path, size)]}, or {"rows", "entries"} of a matrix at the client."""
     lanes: int
-    """How many copies of the program run. They are dealt out to the worker processes."""
+    """How many copies of the program run. 0 means one for each of the workers' threads."""
     sync: str = "bsp"
     seed: int = 0
     staleness: int = DEFAULT_STALENESS
     borrowed: tuple[int, list[str]] | None = None
     """Another job's number, and those of its tables that this one may open by name."""
+    identity: int | None = None
+    """Shared by all attempts at a job that can restart, so that workers find their data."""
+    resumes: bool = False
+    code: Code | None = None
 
 
 class Outcome:

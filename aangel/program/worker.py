@@ -1,6 +1,7 @@
 """What a program gets: one lane of a job."""
 
 import asyncio
+import functools
 import math
 from collections.abc import AsyncIterator
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.net.connection import Connection
-from aangel.program.dataset import Dataset, FileDataset, MatrixDataset
+from aangel.program.dataset import Dataset, FileDataset, MatrixDataset, Shelf
 from aangel.program.job import Job
+from aangel.program.loop import Loop
 from aangel.ps.client import Client
 from aangel.ps.collectives import Collectives, Mailboxes
 from aangel.ps.meetings import detached
@@ -25,7 +27,13 @@ class Worker(Party, Collectives):
     """Lanes may share a process and its event loop, so long computation belongs in `compute`."""
 
     def __init__(
-        self, job: Job, number: int, client: Client, master: Connection, mailboxes: Mailboxes
+        self,
+        job: Job,
+        number: int,
+        client: Client,
+        master: Connection,
+        mailboxes: Mailboxes,
+        shelf: Shelf,
     ) -> None:
         super().__init__(client, job.lanes, mailboxes)
         self.sync, self.staleness = job.sync, job.staleness
@@ -34,18 +42,29 @@ class Worker(Party, Collectives):
         self.compute = client.compute
         """`await worker.compute(function, *arguments)` runs a function on a thread."""
         self._job, self._number, self._master = job, number, master
-        self._progress_at = -math.inf
+        self._progress_at, self._shelf = -math.inf, shelf
+        resume = functools.partial(self._ask_client, "resume", self.rank)
+        self.loop = Loop(client, resume if job.resumes else None)
+
+    def keep(self, name: str, holder: Any, *attributes: str) -> None:
+        """Checkpoint a dict, or these attributes of an object, with values as in collectives."""
+        self.loop.keep(name, holder, attributes)
+
+    def steps(self, count: int) -> AsyncIterator[int]:
+        """Like `range`, with checkpoints between steps. Entering it is a collective.
+
+        After a lost node the program is called again. On entry, the tables and all that is kept
+        then go back to the last checkpoint, and the steps go on from there.
+        """
+        return self.loop.steps(count)
 
     async def open(self, name: str = "train") -> Dataset:
         """One of the job's `inputs`. This is a collective."""
         described = self._described(name)
-        if "files" in described:
-            return await FileDataset.survey(self, name, described["files"])
-
-        def fetch(spans: list[list[int]]) -> "asyncio.Future[Any]":
-            return self._master.call("fetch", self._number, name, spans)
-
-        return MatrixDataset(self, name, described["rows"], described["entries"], fetch)
+        kind = FileDataset if "files" in described else MatrixDataset
+        dataset = kind(self, name, self._ask_client, self._shelf)
+        await dataset.survey(described)
+        return dataset
 
     async def slices(self, name: str) -> AsyncIterator[list[Array]]:
         """This lane's share of an input that is arrays of one length, in bounded pieces."""
@@ -54,7 +73,7 @@ class Worker(Party, Collectives):
         first, stop = rows * self.rank // self.lanes, rows * (self.rank + 1) // self.lanes
         for start in range(first, stop, step):
             span = [start, min(start + step, stop)]
-            yield await self._master.call("fetch", self._number, name, [span])
+            yield await self._ask_client("fetch", name, [span])
 
     def random(self, *keys: int) -> np.random.Generator:
         """A generator that depends only on the job's seed, this lane and `keys`."""
@@ -70,6 +89,9 @@ class Worker(Party, Collectives):
         if self.rank == 0 and (done == total or now - self._progress_at >= _PROGRESS_INTERVAL_S):
             self._progress_at = now
             self.report("progress", stage=stage, done=done, total=total)
+
+    def _ask_client(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":
+        return self._master.call("ask_client", self._number, method, *arguments)
 
     def _described(self, name: str) -> dict[str, Any]:
         if name not in self.inputs:

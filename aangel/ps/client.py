@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, Generic, TypeVar
 
 from aangel.base.threads import Compute
@@ -50,13 +50,38 @@ class Pending(Generic[T]):
 
 class Client:
     def __init__(self, servers: list[Connection], lane: int, compute: Compute) -> None:
-        self.servers, self.lane, self.compute = servers, lane, compute
+        self._servers, self.lane, self.compute = servers, lane, compute
+        self.generation = 0
+        """Rises when the servers are replaced, which forgets the key lists."""
+        self.commit: Callable[[], Awaitable[None]] | None = None
+        self.requests: dict[str, Any] = {}
+        """What created each table."""
+        self._news: Exception | None = None
         self.push_budget_bytes = PUSH_BUDGET_BYTES
         self.index_budget_bytes = INDEX_BUDGET_BYTES
         """What the servers will still remember of this lane's key lists."""
         self.index_numbers, self.meeting_numbers = itertools.count(), itertools.count()
         self._receipts: deque[tuple[list[asyncio.Future[Any]], int]] = deque()
         self._unconfirmed_bytes = 0
+
+    @property
+    def servers(self) -> list[Connection]:
+        if self._news:
+            news, self._news = self._news, None
+            raise news
+        return self._servers
+
+    def reconnect(self, servers: list[Connection], news: Exception | None) -> None:
+        """Go on with other connections. The next call raises `news`."""
+        self._servers, self._news = servers, news
+        self.generation += 1
+        self.index_budget_bytes, self._unconfirmed_bytes = INDEX_BUDGET_BYTES, 0
+        self._receipts.clear()
+
+    def meet_everywhere(
+        self, number: int, kind: str, value: Any, rest: bool = True
+    ) -> Pending[list[Any]]:
+        return self.call_all("meet", self.lane, number, kind, value, rest)
 
     def expect(self, receipts: "list[asyncio.Future[Any]]", size: int) -> None:
         """`size` bytes of pushes count against the budget until these calls are answered."""

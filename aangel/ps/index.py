@@ -48,7 +48,7 @@ class Index:
     def __init__(self, client: Client, keyspace: str, keys: Array) -> None:
         self.client, self.keyspace, self.keys = client, keyspace, keys
         self._shares = split_keys(keys, len(client.servers))
-        self._registered = False
+        self._registered_in = -1
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -60,9 +60,11 @@ class Index:
         will still send, so that the servers' tables grow in few steps.
         """
         client, size = self.client, 4 * len(self)
-        if self._registered:
+        if self._registered_in == client.generation:
             return
-        self._registered, number = True, None
+        if self._registered_in >= 0:
+            self._shares = split_keys(self.keys, len(client.servers))
+        self._registered_in, number = client.generation, None
         if size <= client.index_budget_bytes:
             client.index_budget_bytes -= size
             number = next(client.index_numbers)
@@ -72,6 +74,6 @@ class Index:
             self._shares[server] = Share(places, keys if number is None else number)
 
     def shares(self) -> list[Share]:
-        if not self._registered:
+        if self._registered_in != self.client.generation:
             self.register()
         return self._shares

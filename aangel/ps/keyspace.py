@@ -22,7 +22,7 @@ def checked(array: Any, dtype: Any, shape: tuple[int, ...]) -> Array:
     raise JobError(f"expected an array of {np.dtype(dtype)} {shape}; got {came}")
 
 
-def _checked_keys(keys: Any) -> Array:
+def checked_keys(keys: Any) -> Array:
     narrow = getattr(keys, "itemsize", None) == 4
     return checked(keys, np.uint32 if narrow else np.uint64, (np.size(keys),))
 
@@ -47,7 +47,7 @@ class Keyspace:
     def register(self, lane: int, number: int | None, keys: Any, lists_to_come: int) -> None:
         """Give the keys slots and, unless `number` is None, remember those as a list."""
         allocate = np.empty if number is None else self._arena.take
-        slots = allocate(len(_checked_keys(keys)), np.uint32)
+        slots = allocate(len(checked_keys(keys)), np.uint32)
         if number is not None:
             self._lists[lane, number] = Selection(len(slots), lambda: slots)
 
@@ -65,5 +65,5 @@ class Keyspace:
             if (lane, wanted) not in self._lists:
                 raise JobError(f"lane {lane} registered no key list {wanted}")
             return self._lists[lane, wanted]
-        keys, look_up = _checked_keys(wanted), self.known.add if create else self.known.find
+        keys, look_up = checked_keys(wanted), self.known.add if create else self.known.find
         return Selection(len(keys), lambda: look_up(keys), registered=False)

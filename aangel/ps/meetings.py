@@ -14,7 +14,12 @@ REDUCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "min": np.minimum,
     "max": np.maximum,
 }
-BARRIER, RUN = _NEED_NO_VALUES = ("barrier", "server-side function")
+BARRIER, RUN, LOOP, SNAPSHOT = _NEED_NO_VALUES = (
+    "barrier",
+    "server-side function",
+    "loop of steps",
+    "checkpoint",
+)
 """The kinds of meeting at which a lane that has finished counts as present."""
 
 

@@ -82,6 +82,12 @@ def dense_pieces(spec: DenseSpec, start: int, stop: int, server: int, servers: i
     return pieces
 
 
+def dense_tile(spec: DenseSpec, tile: int) -> Piece:
+    across = -(-spec.columns // spec.tile_columns)
+    top = tile // across * spec.tile_rows
+    return dense_pieces(spec, top, min(top + spec.tile_rows, spec.rows), tile % across, across)[0]
+
+
 @helper
 def mixed(word: Any) -> Any:
     """The finaliser of splitmix64: unrelated to the hash that places keys within a server."""

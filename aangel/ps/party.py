@@ -75,5 +75,7 @@ class Party:
             raise InputError(f"staleness must be an integer of at least 0; got {staleness!r}")
         named = (import_name(type(rule)), dataclasses.asdict(rule))
         dense = isinstance(spec, DenseSpec)
-        prefetches = await self._client.call_all("create", dense, spec, named, (mode, staleness))
+        request = (dense, spec, named, (mode, staleness))
+        prefetches = await self._client.call_all("create", *request)
+        self._client.requests[spec.name] = request
         return Manner(rule.finite_only, all(prefetches))

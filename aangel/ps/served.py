@@ -27,6 +27,8 @@ class ServedTable:
         self.prefetches = controller.may_read(1)
         """Whether a lane can read for its next clock before it ends this one."""
         self.versions: dict[int, Version] = {}
+        self.unapplied = 0
+        """Updates that the controller keeps."""
 
     def follow(self, instructions: Instructions) -> None:
         for instruction in instructions:
@@ -47,6 +49,7 @@ class ServedTable:
 
     def _writing(self, updates: list[Update], number: int | None) -> Work:
         version = None if number is None else self.versions.setdefault(number, {})
+        self.store.changed, self.unapplied = True, self.unapplied - len(updates)
         size, table = 0.0, updates[0].table
         for update in updates:
             size, table = size + update.size, table and update.table
@@ -74,6 +77,9 @@ def function_work(
     if len(layouts) != 1:
         names = ", ".join(store.spec.name for store in stores)
         raise InputError(f"{names} must be sparse in one keyspace, or dense with the same tiles")
+
+    for store in stores:
+        store.changed |= writes
 
     def run() -> list[Any]:
         for store in stores:

@@ -1,6 +1,8 @@
 """The calls that one server answers for one job."""
 
 import asyncio
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,10 +13,11 @@ from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.ps.gate import Gate, Work
 from aangel.ps.keyspace import Keyspace
-from aangel.ps.meetings import BARRIER, RUN, Meetings, combined
+from aangel.ps.meetings import BARRIER, LOOP, RUN, SNAPSHOT, Meetings, combined
 from aangel.ps.partition import DenseSpec, SparseSpec, check_spec
 from aangel.ps.rules import check_pair
 from aangel.ps.served import OBSERVER, ServedTable, function_work
+from aangel.ps.snapshots import Snapshot
 from aangel.ps.stores import DenseStore, SparseStore
 from aangel.sync.modes import controller_named
 
@@ -29,7 +32,7 @@ class TableService:
     ) -> None:
         """`lent` has another job's stores, which this one's tables of the same names are."""
         self._place, self._lanes, self._compute = (server, servers), lanes, compute
-        self.stores = dict(lent)
+        self.stores, self._lent = dict(lent), set(lent)
         self.tables: dict[str, ServedTable] = {}
         self._keyspaces: dict[str, Keyspace] = {}
         for store in lent.values():
@@ -37,6 +40,8 @@ class TableService:
             self._keyspaces[getattr(store.spec, "keyspace", _DENSE)] = Keyspace(store.gate, known)
         self._meetings = Meetings(lanes, self._conclude)
         self._resting: set[int] = set()
+        self._requests: dict[str, Any] = {}
+        self._snapshot: Snapshot | None = None
         self._homes: dict[int, Connection] = {}
         self._connections: list[Connection] = []
 
@@ -51,6 +56,7 @@ class TableService:
             connection.close()
         for held in (self.stores, self.tables, self._keyspaces):
             held.clear()
+        self._snapshot = None
 
     def standstill(self) -> dict[int, str]:
         """For each lane that cannot go on by itself, why. Clocks show whether anything moves."""
@@ -89,6 +95,7 @@ class TableService:
             )
         if name not in self.tables:
             self.tables[name] = ServedTable(store, keyspace, controller(self._lanes, staleness))
+            self._requests[name] = [dense, fields, rule, mode]
             for lane in self._meetings.finished:
                 self.tables[name].controller.finish(lane)
             for lane in self._resting:
@@ -111,6 +118,7 @@ class TableService:
         table, lane = self._table(name), self._lane(lane)
         if change is not None:
             update = table.store.update(table.keyspace, lane, wanted, change)
+            table.unapplied += 1
             table.follow(table.controller.push(lane, update))
         if clock:
             table.follow(table.controller.clock(lane))
@@ -137,6 +145,18 @@ class TableService:
                 table.follow(table.controller.rest(lane))
         return self._meetings.join(self._lane(lane), number, kind, (value, rest))
 
+    def on_snapshot(self, _: Connection) -> Any:
+        if self._snapshot is None:
+            raise JobError("there is no snapshot")
+        return self._snapshot.next_entry()
+
+    def on_restore(self, _: Connection, name: str, record: list[Any] | None) -> Any:
+        """Put a snapshot's record back or, without one, empty the table."""
+        store = self._table(name).store
+        store.changed = True
+        function = functools.partial(store.restore, *record) if record else store.wipe
+        return self._table(name).read(OBSERVER, Work(function, math.inf, writes=True))
+
     def on_forward(self, _: Connection, receiver: int, *message: Any) -> "asyncio.Future[Any]":
         return self._homes[receiver].call("deliver", receiver, *message)
 
@@ -152,6 +172,14 @@ class TableService:
             self._resting.clear()
             for table in self.tables.values():
                 table.controller.resume()
+        if kind == LOOP:
+            for name, store in self.stores.items():
+                store.changed = store.changed and name in self._lent
+            return None
+        if kind == SNAPSHOT:
+            whole = len(values) == self._lanes and all(values)
+            self._snapshot = Snapshot(self.tables, self._requests) if whole else None
+            return whole
         if kind != RUN:
             return None if kind == BARRIER else combined(kind, list(values))
         function, names, arguments = values[0]

@@ -16,12 +16,15 @@ from aangel.base.errors import AangelError, JobError
 from aangel.base.keymap import KeyMap
 from aangel.net.connection import Chunks
 from aangel.ps.gate import Gate, Work
-from aangel.ps.keyspace import Keyspace, checked
-from aangel.ps.partition import DenseSpec, Piece, SparseSpec, dense_pieces
+from aangel.ps.keyspace import Keyspace, checked, checked_keys
+from aangel.ps.partition import DenseSpec, Piece, SparseSpec, dense_pieces, dense_tile
 from aangel.ps.rules import Changes, Rule, Tally
 
 Version = dict[int, Tally]
 """What is remembered of one version's updates, by tile."""
+Record = tuple[Array | int, Array, Array]
+"""Some keys or a tile's number, their values, and the rule's state."""
+_RECORD_BYTES = 1 << 24
 
 
 class Part(NamedTuple):
@@ -50,6 +53,8 @@ def _tally(version: Version | None, tile: int, like: Array) -> Tally | None:
 class _Store:
     damage: AangelError | None = None
     """Why an update was lost or half done, after which the values cannot be trusted."""
+    changed = False
+    """Since the program's loop of steps began. The rest a program makes again when it restarts."""
 
     def check(self) -> None:
         if self.damage:
@@ -90,6 +95,22 @@ class SparseStore(_Store):
     def parts(self, writable: bool) -> list[Part]:
         self._grow()
         return [_part(self.known.keys, self._values[: len(self.known)], 0, writable)]
+
+    def snapshot(self) -> list[Record]:
+        self._grow()
+        step = max(1, _RECORD_BYTES // (self.spec.width * (1 + self.rule.depth) * 8))
+        keys = self.known.keys  # Keys never change or move within their array.
+        spans = (slice(at, min(at + step, len(keys))) for at in range(0, len(keys), step))
+        return [(keys[span], self._values[span].copy(), self._state[span].copy()) for span in spans]
+
+    def wipe(self) -> None:
+        self._values, self._state = self._values[:0].copy(), self._state[:0].copy()
+
+    def restore(self, keys: Any, values: Any, state: Any) -> None:
+        slots = self.known.add(checked_keys(keys))
+        self._grow()
+        for own, rows in ((self._values, values), (self._state, state)):
+            scatter.assign(own, slots, checked(rows, own.dtype, (len(slots), own.shape[1])))
 
     def size(self) -> int:
         return len(self.known) * self.spec.width
@@ -138,6 +159,20 @@ class DenseStore(_Store):
             values = self._own(piece.tile) if writable else self._tiles[piece.tile]
             parts.append(_part(rows, values, piece.columns.start, writable))
         return parts
+
+    def snapshot(self) -> list[Record]:
+        return [
+            (tile, values.copy(), self._states[tile].copy())
+            for tile, values in list(self._tiles.items())
+        ]
+
+    def wipe(self) -> None:
+        self._tiles, self._states = {}, {}
+
+    def restore(self, tile: Any, values: Any, state: Any) -> None:
+        piece = dense_tile(self.spec, tile)
+        self._tiles[tile] = checked(values, self.spec.dtype, self._tile(piece).shape).copy()
+        self._states[tile] = checked(state, self.spec.dtype, self._states[tile].shape).copy()
 
     def size(self) -> int:
         return self.spec.rows * self.spec.columns

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.names import import_name
+from aangel.net.connection import Connection
 from aangel.ps import functions
 from aangel.ps.client import Client, Pending
 from aangel.ps.meetings import RUN, detached
@@ -34,8 +35,19 @@ class Table:
         self.name, self._dtype = spec.name, np.dtype(spec.dtype)
         self._finite_only, self.prefetches = manner
         """Whether a pull for the next clock can be answered before this clock ends."""
-        self._client, self._holders = client, client.servers[:holders]
+        self._client, self._holder_count = client, holders
         self._unconfirmed_bytes = 0
+
+    @property
+    def _holders(self) -> list[Connection]:
+        return self._client.servers[: self._holder_count]
+
+    async def commit(self) -> None:
+        """For a cluster's own tables: once this returns, the pushes so far survive lost nodes."""
+        if not self._client.commit:
+            raise InputError("commit is for a cluster's own tables; a job's are checkpointed")
+        await self.flush()
+        await self._client.commit()
 
     async def clock(self) -> None:
         """End this lane's current clock on this table."""
@@ -62,8 +74,7 @@ class Table:
     async def run(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Like `ask`, but the function may write. This is a collective, so it runs just once."""
         client, request = self._client, self._request(function, arguments)
-        meeting = (client.lane, next(client.meeting_numbers), RUN, request, True)
-        answers = await client.call_all("meet", *meeting)
+        answers = await client.meet_everywhere(next(client.meeting_numbers), RUN, request)
         return [detached(result) for results in answers for result in results]
 
     async def sum(self) -> float:

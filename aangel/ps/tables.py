@@ -57,7 +57,7 @@ class SparseTable(Table):
         self, keys: Index | ArrayLike, change: ArrayLike, *, clock: bool = False, copy: bool = True
     ) -> None:
         """Queue a change, and with `clock` end the clock. `copy=False` gives the array away."""
-        keys, alone = self._checked(keys), len(self._holders) == 1
+        keys, alone = self._checked(keys), self._holder_count == 1
         rows = self._rows(change, (len(keys), self.spec.width), copy and alone)
         parts = [
             (wanted, part := rows if at is None else scatter.gather(rows, at), part.nbytes)
@@ -81,7 +81,7 @@ class SparseTable(Table):
         return keys
 
     def _shares(self, keys: Index | Array) -> list[Share]:
-        return keys.shares() if isinstance(keys, Index) else split_keys(keys, len(self._holders))
+        return keys.shares() if isinstance(keys, Index) else split_keys(keys, self._holder_count)
 
 
 class DenseTable(Table):
@@ -139,7 +139,7 @@ class DenseTable(Table):
         span, servers = (start, start + len(rows)), len(self._client.servers)
         return [
             [rows[at.rows, at.columns] for at in dense_pieces(self.spec, *span, server, servers)]
-            for server in range(len(self._holders))
+            for server in range(self._holder_count)
         ]
 
 

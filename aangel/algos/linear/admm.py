@@ -7,7 +7,7 @@ the last round's. The servers then average the copies and apply the L1 threshold
 
 import dataclasses
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 import numpy as np
 
@@ -53,7 +53,7 @@ class Admm:
         self._residuals = [1.0, 1.0]
         """Primal and dual, both relative."""
 
-    async def rounds(self) -> AsyncIterator[float]:
+    async def rounds(self) -> AsyncGenerator[float, None]:
         vectors, worker, options = self._vectors, self._problem.worker, self._problem.options
         await vectors.open([_TIES, _VOTES])
         self.state = vectors.tables[WEIGHTS]
@@ -63,8 +63,13 @@ class Admm:
             await vectors.push(_TIES, agent.batch, ties)
         await vectors.clock(_TIES, 0)
         await self._vote(agents, 0)
-        for done in range(1, options.most_rounds("admm") + 1):
-            self._rho = self._next_rho
+        worker.keep("admm", self, "_rho", "_next_rho", "_residuals")
+        for place, agent in enumerate(agents):
+            worker.keep(
+                f"agent {place}", agent, "duals", "pull", "multipliers", "weights", "relaxed"
+            )
+        async for step in worker.steps(options.most_rounds("admm")):
+            done, self._rho = step + 1, self._next_rho
             names = [WEIGHTS, _VOTES, _TIES, L1, L2]
             moved, size = await vectors.run(agree, names, self._rho)
             if done % _ADAPT_EVERY == 0 and done < _ADAPTING_ROUNDS:

@@ -2,10 +2,9 @@
 
 import asyncio
 import dataclasses
-import itertools
+import functools
 import math
-from collections import deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +38,10 @@ class _Fetch(NamedTuple):
     ahead: bool
 
 
+def _is_known(loss: Pending[float] | float) -> bool:
+    return not isinstance(loss, Pending) or loss.done()
+
+
 class Descent:
     """The online optimizers. With `in_step`, lanes end each epoch together in any mode."""
 
@@ -60,14 +63,14 @@ class Descent:
         self._rate = (options.learning_rate or rate) * boost
         self._state_width, self._local_width = (3, 6) if objective.l1 else (2, 4)
         self._clock, self._clocks, self._rows_seen = 0, epochs * len(batches), 0
-        self._least_wait = math.inf
+        self._least_wait, self._timed_steps = math.inf, 0
         self._scratch = Scratch()
         self._terms = np.zeros((self._outputs, 4))
         self._first = np.zeros((self._outputs, 2))
         self._first[:, 0] = problem.first_intercepts()
         self._first[:, 1] = memory.intercept_squares() if memory else 0
 
-    async def rounds(self) -> AsyncIterator[float]:
+    async def rounds(self) -> AsyncGenerator[float, None]:
         """An epoch is one clock for each batch. Each row's loss is from before its step."""
         worker, count = self._worker, len(self._batches)
         rule = Mean() if self._averaged else Sum()
@@ -75,24 +78,32 @@ class Descent:
         shape = (self._outputs, 2)
         self._intercepts = await worker.dense_table(INTERCEPT_TABLE, shape, np.float64, rule=rule)
         await self._problem.start(self.state, self._rate)
-        epochs = range(self._clocks // count)
-        order = (at for epoch in epochs for at in worker.random(epoch).permutation(count).tolist())
-        losses: deque[Pending[float]] = deque()
-        loss, fetch = 0.0, None
-        for place, following in itertools.pairwise(itertools.chain(order, [None])):
-            assert place is not None
-            current, fetch = fetch or self._fetch(place, ahead=False), None
-            if following is not None and self._prefetching:
-                fetch = self._fetch(following, ahead=True)
-            loss += await self._step(current)
-            worker.progress("training", self._clock, self._clocks)
-            if self._clock % count == 0:
-                losses.append(worker.reduce_later(loss))
-                loss = 0.0
+        self._loss, fetch = 0.0, None
+        self._losses: list[Pending[float] | float] = []
+        """Of the epochs that this lane has ended and not yet yielded."""
+        worker.keep("descent", self, "_rows_seen", "_loss", "_losses")
+        order = functools.lru_cache(2)(
+            lambda epoch: worker.random(epoch).permutation(count).tolist()
+        )
+        async for clock in worker.steps(self._clocks):
+            self._clock = clock
+            done, places = (
+                self._clock + 1,
+                [order(at // count)[at % count] for at in (self._clock, self._clock + 1)],
+            )
+            current, fetch = fetch or self._fetch(places[0], ahead=False), None
+            if done < self._clocks and self._prefetching:
+                fetch = self._fetch(places[1], ahead=True)
+            self._loss += await self._step(current)
+            worker.progress("training", done, self._clocks)
+            if done % count == 0:
+                self._losses.append(worker.reduce_later(self._loss))
+                self._loss = 0.0
             # A lane that ran many epochs ahead, or behind, would fit its own rows alone.
-            allowed = 0 if self._in_step or following is None else 1
-            while losses and (len(losses) > allowed or losses[0].done()):
-                yield await losses.popleft()
+            allowed = 0 if self._in_step or done == self._clocks else 1
+            while self._losses and (len(self._losses) > allowed or _is_known(self._losses[0])):
+                loss = self._losses.pop(0)
+                yield await loss if isinstance(loss, Pending) else loss
 
     async def publish(self) -> Array:
         await self._worker.barrier()
@@ -100,7 +111,11 @@ class Descent:
 
     @property
     def _prefetching(self) -> bool:
-        return self.state.prefetches and self._clock > 2 and self._least_wait > _WAIT_WORTH_HIDING
+        return (
+            self.state.prefetches
+            and self._timed_steps > 2
+            and self._least_wait > _WAIT_WORTH_HIDING
+        )
 
     def _fetch(self, place: int, ahead: bool) -> _Fetch:
         batch, traits = self._batches[place], self._problem.scaling.traits
@@ -131,9 +146,9 @@ class Descent:
             # The shortest wait is the link's doing; longer ones are for other lanes.
             learning_s = max(now() - started - waited_s, _TIMER_STEP_S)
             self._least_wait = min(self._least_wait, waited_s / learning_s)
+            self._timed_steps += 1
         await self.state.push(batch.keys, pull.values, clock=True, copy=False)
         await self._intercepts.push(intercept_change, clock=True, copy=False)
-        self._clock += 1
         self._rows_seen += batch.block.height
         return float(visit.losses[0])
 

@@ -5,7 +5,7 @@ Every long vector stays on the servers. Lanes run the two-loop recursion on dot 
 is over weights divided by `scales`, which even out the objective's curvature a little.
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class Lbfgs:
         """Those of the remembered moves and gradient changes, oldest first."""
         self._moves_by_changes, self._changes_by_changes = np.zeros((2, _HISTORY, _HISTORY))
 
-    async def rounds(self) -> AsyncIterator[float]:
+    async def rounds(self) -> AsyncGenerator[float, None]:
         vectors, options = self._vectors, self._problem.options
         tolerance = options.tolerance("lbfgs")
         await vectors.open(
@@ -49,30 +49,33 @@ class Lbfgs:
         self.state = vectors.tables[WEIGHTS]
         floor = self._problem.scaling.squared_length / 30
         await vectors.run(rescale, [_SCALES, L1, L2, WEIGHTS, _ORIGIN], floor)
-        loss, value, _ = await self._try(0, slot=0)
-        products, values = await self._accept(0), [value]
-        for _ in range(options.most_rounds("lbfgs")):
-            slot = await self._aim(products)
-            step = 1.0
-            for _ in range(_MOST_TRIALS):
-                trial_loss, value, slope = await self._try(step, slot)
-                if accepted := value <= values[-1] + _SUFFICIENT_DECREASE * slope and slope < 0:
-                    break
-                # The lowest point of the parabola through what is known, within reason.
-                excess = value - values[-1] - slope
-                step *= min(0.5, max(0.1, -slope / (2 * excess))) if excess > 0 else 0.1
-            if not accepted:  # Rounding hides any further gain.
-                await self._try(0, slot)
-                yield loss
+        self._loss, value, _ = await self._try(0, slot=0)
+        self._products, self._values = await self._accept(0), [value]
+        gram = ("_slots", "_moves_by_changes", "_changes_by_changes", "_products")
+        self._problem.worker.keep("lbfgs", self, *gram, "_loss", "_values")
+        async for _ in self._problem.worker.steps(options.most_rounds("lbfgs")):
+            slot = await self._aim(self._products)
+            moved = await self._search(slot)
+            yield self._loss
+            first, last = self._values[0], self._values[-1]
+            slow = first - last <= tolerance * self._problem.yardstick(last)
+            if not moved or (slow and len(self._values) > _JUDGED_ROUNDS):
                 return
-            loss = trial_loss
-            values.append(value)
-            yield loss
-            if len(values) > _JUDGED_ROUNDS and values[
-                -1 - _JUDGED_ROUNDS
-            ] - value <= tolerance * self._problem.yardstick(value):
-                return
-            products = await self._accept(slot)
+            self._products = await self._accept(slot)
+
+    async def _search(self, slot: int) -> bool:
+        """Backtrack until the objective falls enough. False if rounding hides any further gain."""
+        step, start = 1.0, self._values[-1]
+        for _ in range(_MOST_TRIALS):
+            loss, value, slope = await self._try(step, slot)
+            if slope < 0 and value <= start + _SUFFICIENT_DECREASE * slope:
+                self._loss, self._values = loss, [*self._values[-_JUDGED_ROUNDS:], value]
+                return True
+            # The lowest point of the parabola through what is known, within reason.
+            excess = value - start - slope
+            step *= min(0.5, max(0.1, -slope / (2 * excess))) if excess > 0 else 0.1
+        await self._try(0, slot)
+        return False
 
     async def publish(self) -> Array:
         return self._vectors.final_intercepts()

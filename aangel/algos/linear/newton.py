@@ -4,7 +4,7 @@ The model is small, so every lane holds it and sums are reduced. The default L2 
 the way, by the evidence (MacKay, 1992).
 """
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,38 +42,38 @@ class Newton:
         self._problem, self._worker = problem, problem.worker
         self._outputs = problem.targets.outputs
 
-    async def rounds(self) -> AsyncIterator[float]:
-        options = self._problem.options
+    async def rounds(self) -> AsyncGenerator[float, None]:
+        options, worker = self._problem.options, self._worker
         tolerance = options.tolerance("newton")
-        point = await self._evaluate(await self._prepare())
-        self._weights = point.weights
-        step = 1.0
-        for done in range(options.most_rounds("newton")):
+        self._point: Sequence[Any] = await self._evaluate(await self._prepare())
+        self._step = 1.0
+        worker.keep("newton", self, "_point", "_step", "_l2")
+        async for done in worker.steps(options.most_rounds("newton")):
+            point = _Point(*self._point)
             plan = (
-                await self._worker.compute(self._plan, point, step == 1)
-                if self._worker.rank == 0
-                else []
+                await worker.compute(self._plan, point, self._step == 1) if worker.rank == 0 else []
             )
-            l2, direction, slope = await self._worker.broadcast(plan)
+            l2, direction, slope = await worker.broadcast(plan)
             value = point.loss + _penalty(l2, point.weights)
             if done and -slope / 2 <= tolerance * self._problem.yardstick(value):
                 return
-            for step in _STEPS:
-                trial = await self._evaluate(point.weights + step * direction)
+            for self._step in _STEPS:
+                trial = await self._evaluate(point.weights + self._step * direction)
                 gain = value - trial.loss - _penalty(l2, trial.weights)
-                if gain >= -_SUFFICIENT_DECREASE * step * slope:
-                    point, self._weights = trial, trial.weights
+                if gain >= -_SUFFICIENT_DECREASE * self._step * slope:
+                    self._point = point = trial
                     break
             yield point.loss
             if point is not trial:
                 return
 
     async def publish(self) -> Array:
+        weights = _Point(*self._point).weights
         await self.state.scale(0)
         if self._worker.rank == 0:
-            await self.state.push(self._keys, self._weights[:-1])
+            await self.state.push(self._keys, weights[:-1])
         await self.state.clock()
-        return np.column_stack([self._weights[-1], np.zeros(self._outputs)])
+        return np.column_stack([weights[-1], np.zeros(self._outputs)])
 
     async def _prepare(self) -> Array:
         """Number the features alike on all lanes, and return the first weights."""

@@ -1,7 +1,7 @@
 """What a solver is given, in standardised units, and what it gives back."""
 
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 from typing import NamedTuple, Protocol, Self
 
 from aangel.algos.linear.losses import LOG, LOSSES
@@ -82,7 +82,7 @@ class Solver(Protocol):
     state: SparseTable
     """For each key and output: the weight alone, or an online optimizer's state."""
 
-    def rounds(self) -> AsyncIterator[float]:
+    def rounds(self) -> AsyncGenerator[float, None]:
         """Improve the model, yielding each round's loss summed over all lanes' rows."""
 
     async def publish(self) -> Array:

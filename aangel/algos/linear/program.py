@@ -1,5 +1,6 @@
 """The training program of the linear models, which every lane runs."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -15,6 +16,7 @@ from aangel.algos.linear.memory import Memory
 from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS
 from aangel.algos.linear.problem import Objective, Problem, Solver
 from aangel.algos.linear.scaling import standardise
+from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
 from aangel.base.errors import JobError
@@ -37,35 +39,9 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     objective = Objective.of(
         options, targets, scaling, targets.rows if optimizer in BATCH_SOLVERS else rows
     )
-    solver = _solver(
-        optimizer, Problem(worker, options, objective, targets, scaling, batches, memory), loaded
-    )
-    history = History(options.metric, options.early_stopping_rounds)
-    async for loss in solver.rounds():
-        record = {
-            "epoch": len(history.records) + 1,
-            "loss": loss * objective.loss_unit / targets.rows,
-        }
-        if not math.isfinite(loss):
-            raise JobError(
-                f"training diverged in epoch {record['epoch']}; try a lower learning_rate"
-            )
-        if held_out:
-            intercepts = await solver.publish()
-            model = (solver.state, intercepts[:, 0].copy())
-            record |= await validate(worker, *model, held_out, targets, options.loss == "log")
-        if history.add(record) and options.early_stopping_rounds:
-            kept = await worker.table(_BEST_TABLE, solver.state.spec.width), intercepts
-            await kept[0].copy_from(solver.state)
-        if worker.rank == 0:
-            worker.report("round", record=record)
-        if optimizer in BATCH_SOLVERS:
-            worker.progress("training", len(history.records), None)
-        if history.exhausted:
-            break
-    if not options.early_stopping_rounds:
-        intercepts = await solver.publish()
-        kept = solver.state, intercepts
+    problem = Problem(worker, options, objective, targets, scaling, batches, memory)
+    solver = _solver(optimizer, problem, loaded)
+    history, kept = await _run_rounds(solver, problem, held_out, optimizer)
     if worker.rank > 0:
         return None
     if optimizer in BATCH_SOLVERS and not options.epochs:
@@ -85,15 +61,48 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
         "label_scale": targets.scale,
         "shared": scaling.shared,
         "squared_length": scaling.squared_length,
-        "intercept_squares": kept[1][:, 1].tolist() if kept[1][:, 1].any() else None,
+        "intercept_squares": kept["intercepts"][:, 1].tolist()
+        if kept["intercepts"][:, 1].any()
+        else None,
     }
     return {
         "description": description,
-        "tables": [kept[0].name, scaling.traits.name],
-        "intercepts": kept[1][:, 0] * targets.scale + targets.centre,
+        "tables": [kept["table"], scaling.traits.name],
+        "intercepts": kept["intercepts"][:, 0] * targets.scale + targets.centre,
         "fill_ids": scaling.centred_keys,
         "fills": scaling.centres,
     }
+
+
+async def _run_rounds(
+    solver: Solver, problem: Problem, held_out: list[Batch], optimizer: str
+) -> tuple[History, dict[str, Any]]:
+    """The history, and the table and intercepts of the round to keep."""
+    worker, options, objective, targets, *_ = problem
+    history, kept = History(options.metric, options.early_stopping_rounds), dict[str, Any]()
+    worker.keep("history", history, "records", "best")
+    worker.keep("best round", kept)
+    async with contextlib.aclosing(solver.rounds()) as rounds:
+        async for loss in rounds:
+            epoch = len(history.records) + 1
+            record = {"epoch": epoch, "loss": loss * objective.loss_unit / targets.rows}
+            if not math.isfinite(loss):
+                raise JobError(f"training diverged in epoch {epoch}; try a lower learning_rate")
+            if held_out:
+                intercepts = await solver.publish()
+                model = (solver.state, intercepts[:, 0].copy())
+                record |= await validate(worker, *model, held_out, targets, options.loss == "log")
+            if history.add(record) and options.early_stopping_rounds:
+                best = await worker.table(_BEST_TABLE, solver.state.spec.width)
+                await best.copy_from(solver.state)
+                kept.update(table=best.name, intercepts=intercepts)
+            if worker.rank == 0:
+                worker.report("round", record=record)
+            if optimizer in BATCH_SOLVERS:
+                worker.progress("training", epoch, None)
+            if history.exhausted:
+                break
+    return history, kept or {"table": solver.state.name, "intercepts": await solver.publish()}
 
 
 def _solver(optimizer: str, problem: Problem, loaded: Loaded) -> Solver:

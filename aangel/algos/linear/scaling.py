@@ -55,8 +55,10 @@ async def standardise(
         await memory.restore_traits(traits)
     if binary:
         scaling = Scaling(traits, int(features), 1 + entries / rows)
-        for batch in held_out:
-            np.nan_to_num(batch.block.values, copy=False)
+        held_out[:] = [
+            batch._replace(block=batch.block._replace(values=np.nan_to_num(batch.block.values)))
+            for batch in held_out
+        ]
     else:
         shared = earlier.get("shared") or (math.exp(logs / entries) if entries else 1.0)
         remeasured = await _remeasure(worker, training, *_by_key(*doubtful))

@@ -27,6 +27,7 @@ class Vectors:
         for name in (WEIGHTS, L1, L2, MASSES, *names):
             self.tables[name] = await self._worker.table(name, outputs)
             self.intercepts[name] = np.zeros((1, outputs), np.float32)
+        self._worker.keep("intercepts", self.intercepts)
         await problem.start(self.tables[WEIGHTS])
         tables = (self.tables[name] for name in (L1, L2, MASSES))
         await problem.scaling.traits.run(write_terms, *tables, problem.objective, rows)

@@ -1,0 +1,72 @@
+"""A job with all that only the client needs to know of it."""
+
+import hashlib
+import zlib
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.base import shipping
+from aangel.launch.inputs import Files, Input
+from aangel.program import Job, JobOptions, Outcome
+
+EventHandler = Callable[[dict[str, Any]], None]
+
+
+async def _results(outcome: Outcome) -> Any:
+    return outcome.results
+
+
+class Submission(NamedTuple):
+    job: Job
+    inputs: Mapping[str, Input] = {}
+    on_event: EventHandler | None = None
+    options: JobOptions = JobOptions()
+    collect: Callable[[Outcome], Awaitable[Any]] = _results
+    """Makes the result while the tables last. Only when it is done are the checkpoints removed."""
+    includes: Sequence[str] = ()
+
+    def code(self) -> shipping.Code | None:
+        built_in = self.job.program.startswith("aangel.")
+        return None if built_in else shipping.pack(self.includes)
+
+    def for_other_hosts(self) -> Job:
+        described = dict(self.job.inputs)
+        for name, each in self.inputs.items():
+            if isinstance(each.source, Files):
+                described[name] = {**each.described, "checksums": each.source.checksums()}
+        return self.job._replace(inputs=described, code=self.code())
+
+    def fingerprint(self) -> dict[str, str]:
+        """What must be the same for a checkpoint to serve, by the words that a refusal uses."""
+        job, code, arguments = self.job, self.code(), self.job.arguments
+        if isinstance(arguments, dict) and isinstance(arguments.get("options"), dict):
+            # The checkpoint has the lanes. An option left unset may be one that is new since.
+            chosen = arguments["options"].items()
+            arguments = {
+                **arguments,
+                "options": {
+                    name: value for name, value in chosen if name != "threads" and value is not None
+                },
+            }
+        return {
+            "data": _digest({name: each.source.identity() for name, each in self.inputs.items()}),
+            "options": _digest([arguments, job.sync, job.seed, job.staleness]),
+            "code": _digest([job.program.rpartition("/")[2], code and shipping.digest(code)]),
+        }
+
+
+def _digest(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        rows = np.array_split(np.atleast_1d(value), 1 + (value.nbytes >> 26))
+        value = [
+            value.dtype.str,
+            value.shape,
+            *(zlib.crc32(each.tobytes()) for each in rows),
+        ]
+    elif isinstance(value, dict):
+        value = sorted((repr(key), _digest(item)) for key, item in value.items())
+    elif isinstance(value, list | tuple):
+        value = [_digest(item) for item in value]
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

@@ -1,0 +1,111 @@
+"""A lane's loop of steps, between two of which a checkpoint is taken and a job resumes.
+
+The master asks each lane for the step that it has yet to begin, and holds it there. It then names
+the highest answer; lanes run up to that step, meet on the servers, and hand over their state.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from typing import Any
+
+from aangel.base.errors import InputError
+from aangel.ps.client import Client, Pending
+from aangel.ps.meetings import LOOP, SNAPSHOT, detached
+
+
+class Loop:
+    def __init__(self, client: Client, resume: Callable[[], Awaitable[Any]] | None) -> None:
+        self._client, self._resume = client, resume
+        self._kept: dict[str, tuple[Any, tuple[str, ...]]] = {}
+        self._begun = False
+        self._next: int | None = None
+        self._count = 0
+        self._free = asyncio.Event()
+        self._free.set()
+        self._stop: tuple[int, int, asyncio.Future[Any]] | None = None
+
+    def keep(self, name: str, holder: Any, attributes: tuple[str, ...]) -> None:
+        if self._begun or name in self._kept:
+            raise InputError(f"keep {name!r} once, before the loop of steps")
+        if not attributes and not isinstance(holder, MutableMapping):
+            raise InputError(f"keep {name!r} needs a dict, or an object and its attributes' names")
+        self._kept[name] = (holder, attributes)
+
+    async def steps(self, count: int) -> AsyncIterator[int]:
+        if self._begun:
+            raise InputError("a program has one loop of steps")
+        self._begun, self._count, first = True, count, 0
+        await self._client.meet_everywhere(next(self._client.meeting_numbers), LOOP, None)
+        if self._resume:
+            first, state = await self._resume()
+            self._restore(state)
+        try:
+            self._next = first
+            for step in range(first, count):
+                if not self._free.is_set():
+                    await self._free.wait()
+                if self._stop and self._stop[0] == step:
+                    await self._save()
+                self._next = step + 1
+                yield step
+        finally:
+            self.leave()
+
+    def hold(self) -> int | None:
+        """The step that the lane will not begin until `stop_at`; None if it has no more."""
+        self._free.clear()
+        return self._next if self._next is not None and self._next < self._count else None
+
+    def stop_at(self, step: int | None, serial: int) -> "asyncio.Future[Any]":
+        """Go on. The future has the lane's step and state, or None if it left the loop first."""
+        saved = asyncio.get_running_loop().create_future()
+        self._free.set()
+        if step is None:
+            saved.set_result(None)
+        else:
+            self._stop = (step, serial, saved)
+            if self._next is None:
+                self.leave()
+        return saved
+
+    def leave(self) -> None:
+        stop, self._stop, self._next = self._stop, None, None
+        if stop and not stop[2].done():
+            stop[2].set_result(None)
+            for server in self._client.servers:
+                server.notify("meet", self._client.lane, -stop[1], SNAPSHOT, False, False)
+
+    async def _save(self) -> None:
+        assert self._stop
+        step, serial, saved = self._stop
+        # A checkpoint's number is negative, so that it shifts no collective of the program's.
+        whole = all(await self._client.meet_everywhere(-serial, SNAPSHOT, True))
+        state = {}
+        for name, (holder, attributes) in self._kept.items():
+            values = (
+                {each.lstrip("_"): getattr(holder, each) for each in attributes}
+                if attributes
+                else dict(holder)
+            )
+            state[name] = detached(await _settled(values))
+        self._stop = None
+        if not saved.done():
+            saved.set_result([step, state] if whole else None)
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        for name, (holder, attributes) in self._kept.items():
+            values = detached(state[name])
+            for each in attributes:
+                setattr(holder, each, values[each.lstrip("_")])
+            if not attributes:
+                holder.clear()
+                holder.update(values)
+
+
+async def _settled(value: Any) -> Any:
+    """With each result of `reduce_later` in place of its promise."""
+    if isinstance(value, Pending):
+        return await value
+    if isinstance(value, dict):
+        return {key: await _settled(item) for key, item in value.items()}
+    return [await _settled(item) for item in value] if isinstance(value, list) else value
