@@ -69,6 +69,16 @@ class Hosts(contextlib.ExitStack):
         found = map(int, _run("ip", "netns", "pids", self._namespace(name)).split())
         return [pid for pid in found if name == "client" or pid != self._daemons[name].pid]
 
+    def private_of(self, name: str) -> Path:
+        """What the host has at the path of `private`."""
+        return Path(f"/proc/{self._daemons[name].pid}/root{self.private}")
+
+    def runs_nodes(self, name: str) -> bool:
+        with contextlib.suppress(OSError):
+            lines = [Path(f"/proc/{pid}/cmdline").read_bytes() for pid in self.pids(name)]
+            return any(b"aangel.node" in line for line in lines)
+        return False
+
     def signal_all(self, name: str, stop: int) -> None:
         for pid in self.pids(name):
             with contextlib.suppress(ProcessLookupError):

@@ -26,8 +26,11 @@ class Nodes(contextlib.ExitStack):
         super().__init__()
         self.secret, self._flags = folder / "secret", flags
         succeed("secret", self.secret)
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.master = f"127.0.0.1:{spare.getsockname()[1]}"
+        # Below the ports that the system hands out, so that none takes it while the master is down.
+        for port in range(10_000 + os.getpid() % 10_000, 30_000):
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                break
+        self.master = f"127.0.0.1:{port}"
         self.where = ["--master", self.master, "--secret", self.secret]
 
     def start(self, role, *flags):

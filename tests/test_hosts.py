@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -191,3 +193,32 @@ def test_each_host_is_checked_first(hosts):
             training(hosts, *options, names=names), capture_output=True, text=True
         )
         assert done.returncode == 2 and re.search(message, done.stderr), done.stderr
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.soak) for n in range(1, 12))]
+)
+def test_a_host_dies_at_a_random_moment(hosts, seed):
+    """From when its nodes start: so also while they join, load or write a checkpoint."""
+    random = np.random.default_rng(seed)
+    name = hosts.killed = random.choice(hosts.names)
+    words = training(hosts, "--checkpoint-seconds", 0.01, data=hosts.hidden)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as client:
+        wait_until(lambda: hosts.runs_nodes(name), 60)
+        time.sleep(random.uniform(0, 4))
+        hosts.signal_all(name, signal.SIGKILL)
+        log = client.stderr.read()
+    assert client.returncode == 0, log
+    assert_usual_model(hosts)
+
+
+def test_a_hosts_stale_copy_is_not_used(hosts):
+    rows, path = ["1 1:1\n", "0 2:1\n"] * 500_000, hosts.private / "edited"
+    path.write_text("".join(rows))
+    shutil.copy(path, hosts.private_of("h1"))
+    rows[5001] = "1 2:1\n"  # Between two samples.
+    path.write_text("".join(rows))
+    done = subprocess.run(
+        training(hosts, data=path, epochs=1, names=["h1"]), capture_output=True, text=True
+    )
+    assert "1 (500,001 rows)" in done.stderr

@@ -1,9 +1,12 @@
 """Jobs survive lost nodes, with the model of an unbroken run."""
 
 import asyncio
+import collections
+import contextlib
 import errno
 import os
 import signal
+import subprocess
 import threading
 import time
 
@@ -14,11 +17,13 @@ import pytest
 import aangel
 from aangel import InputError, JobError
 from aangel.api import Training
+from aangel.base import shipping
 from aangel.base.names import import_name
 from aangel.launch.submission import Submission
+from aangel.net.secret import write_secret
 from aangel.program import Adam, Job, JobOptions
 from tests.simulated_crashes import under_crashes
-from tests.support import coin_flips, sparse_features, write_libsvm
+from tests.support import coin_flips, sparse_features, wait_until, write_libsvm
 
 
 @pytest.fixture(scope="module")
@@ -62,15 +67,27 @@ async def counting(worker, _):
     marks = await worker.table("marks")
     moments = await worker.dense_table("moments", (3, 4), tile=(2, 2), rule=Adam(0.1), sync="bsp")
     await marks.push([1000 + worker.rank], [1], clock=True)  # Before the loop, so done again.
-    state = {"steps": 0}
+    mostly_still = await worker.table("mostly still", keyspace="other", sync="bsp")
+    await mostly_still.push(
+        range(20), [1] * 20
+    )  # Its clock does not end, and most rows never change.
+    state = {"steps": 0, "typed": (np.float32(0), {(1, 2)})}
+    state["total"], state["pairs"] = total, pairs = np.zeros(1), collections.Counter()
     worker.keep("state", state)
     async for step in worker.steps(40):
         await marks.pull([0])
         await asyncio.sleep(worker.random(step).exponential(0.003))
         await marks.push([40 * worker.rank + step], [1], clock=True)
         await moments.push(np.cos(await moments.pull() + step), clock=True)
+        await mostly_still.push([0], [1], clock=True)
         state["steps"] += 1
+        total += 1
+        pairs[1, step % 2] += 1
+        state["typed"] = (state["typed"][0] + 0.1, state["typed"][1] | {(1, 2)})
     await worker.barrier()
+    assert await mostly_still.sum() == 60 * worker.lanes
+    assert (total[0], state["total"][0], pairs[1, 0]) == (40, 40, 20)
+    assert type(state["typed"]) is tuple and type(state["typed"][0]) is np.float32
     return (
         state["steps"],
         (await marks.items())[1].ravel().tolist(),
@@ -218,7 +235,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(data, tmp_path, part,
 
 def test_a_checkpoint_from_another_job_is_refused_and_kept(data, tmp_path):
     manifests = interrupted(data, tmp_path)
-    with pytest.raises(InputError, match="from other options; --fresh"):
+    with pytest.raises(InputError, match=r"from other options \(l2\); --fresh"):
         rerun(data, tmp_path, l2=0.1)
     with pytest.raises(InputError, match="from other data"):
         rerun((data[0], data[1][::-1]), tmp_path)
@@ -293,3 +310,25 @@ async def test_an_applications_tables_go_back_to_their_last_commit_and_say_so(ro
             await table.pull(keys)
         await table.push(keys, np.full(50, 10))
         assert (await table.pull(keys) == 11).all()
+
+
+async def starting_a_child(worker, _):
+    return subprocess.Popen(["sleep", "60"]).pid
+
+
+async def test_what_a_program_starts_ends_with_the_cluster():
+    (pid,) = await aangel.LocalCluster(workers=1, threads=1).run(starting_a_child)
+    with contextlib.suppress(psutil.NoSuchProcess):
+        wait_until(lambda: psutil.Process(pid).status() == psutil.STATUS_ZOMBIE)
+
+
+def test_an_included_folder_ships_no_secret(tmp_path):
+    (tmp_path / "wanted.py").write_text("")
+    write_secret(str(tmp_path / "cluster.secret"))
+    shipped = shipping.pack([str(tmp_path)])["files"]
+    assert "modules/wanted.py" in shipped and "modules/cluster.secret" not in shipped
+
+
+def test_a_url_is_no_checkpoint_folder(data):
+    with pytest.raises(InputError, match="not a URL"):
+        rerun(data, "s3://bucket/x")

@@ -122,7 +122,7 @@ def test_the_checkers_catch_broken_controllers():
     with pytest.raises(AssertionError, match="too stale"):
         check_reads(*run(import_name(Lax), 2, 16, 0)[:2], 2, exact=False)
     with pytest.raises(AssertionError, match="too fresh"):
-        check_reads(*run("ssp", 0, 16, 0)[:2], 0, exact=True)
+        check_reads(*run("ssp", 2, 16, 0)[:2], 2, exact=True)
     with pytest.raises(Deadlock):
         run(import_name(Forgetful), 0, 3, 0)
 

@@ -2,6 +2,7 @@
 
 import os
 import select
+import signal
 import subprocess
 import sys
 import threading
@@ -49,6 +50,6 @@ def exit_with_parent(
                 for line in lines:
                     on_line(line)
         clean_up()
-        os._exit(0)
+        os.killpg(0, signal.SIGKILL)  # Its own group, with whatever it started.
 
     threading.Thread(target=watch, name="parent-watch", daemon=True).start()

@@ -1,6 +1,7 @@
 """A user's code, packed at the client and unpacked on hosts that do not have it."""
 
 import hashlib
+import re
 import site
 import sys
 import sysconfig
@@ -13,6 +14,7 @@ from aangel.base import names
 from aangel.base.errors import InputError, JobError
 
 MOST_BYTES = 32 << 20
+_KEY = re.compile(rb"^-----BEGIN [A-Z ]*PRIVATE KEY-----", re.MULTILINE)
 Code = dict[str, Any]
 """`files` has contents by relative path, and `scripts` that path for each script's full one."""
 
@@ -47,18 +49,24 @@ def pack(includes: Iterable[str] = ()) -> Code:
         root = import_root(path)
         for file in [path] if path.is_file() else path.rglob("*"):
             parts = file.relative_to(root).parts
-            if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in parts):
+            if file.is_file() and not any(
+                part.startswith((".", "__pycache__", "_aangel-")) for part in parts
+            ):
                 sources["/".join(("modules", *parts))] = file
     if (size := sum(path.stat().st_size for path in sources.values())) > MOST_BYTES:
         raise InputError(
             f"the code to ship has {size >> 20} MB, over {MOST_BYTES >> 20}; install it"
         )
     files = {place: path.read_bytes() for place, path in sorted(sources.items())}
+    # An included folder may well hold the cluster's secret.
+    files = {place: content for place, content in files.items() if not _KEY.search(content)}
     return {"files": files, "scripts": scripts}
 
 
 def import_root(path: Path) -> Path:
     """What must be on the search path for a module, a package or a folder of modules."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
     return path.parent if path.is_file() or (path / "__init__.py").exists() else path
 
 

@@ -9,7 +9,7 @@ import traceback
 from argparse import Namespace
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.algos.model_file import is_model, model_target
@@ -51,8 +51,6 @@ def train(args: Namespace) -> None:
 
 def run(args: Namespace) -> None:
     for path in map(Path, [*args.include, args.script]):
-        if not path.exists():
-            raise InputError(f"{path}: no such file or folder")
         sys.path.insert(0, str(import_root(path.resolve())))
     try:
         program = resolve(f"{Path(args.script).resolve()}:main")
@@ -65,16 +63,20 @@ def run(args: Namespace) -> None:
     options = given(args, JobOptions) | {"valid": args.valid, "include": args.include}
     cluster = cluster_of(args) or EmbeddedCluster(threads=options.get("threads"))
     if args.detach:
+        find_files([*args.data, *(args.valid or ())])
         detached.start(args.words)
         return
     with Display() as display:
-        job = cluster.run(
-            program, args.passed, args.data or None, on_event=display.on_event, **options
-        )
-        result = asyncio.run(job)[0]
-    if result is not None:
-        loose = json.dumps(result, default=lambda array: array.tolist())
-        print(json.dumps(json.loads(loose, parse_constant=lambda _: None)))  # JSON has no NaN.
+
+        def show(results: list[Any]) -> None:
+            display.close()
+            if results[0] is not None:
+                loose = json.dumps(results[0], default=lambda array: array.tolist())
+                strict = json.dumps(json.loads(loose, parse_constant=lambda _: None))  # No NaN.
+                print(strict, flush=True)
+
+        options |= {"on_event": display.on_event, "on_results": show}
+        asyncio.run(cluster.run(program, args.passed, args.data or None, **options))
 
 
 def secret(args: Namespace) -> None:

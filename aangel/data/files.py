@@ -1,6 +1,7 @@
 """Input files, read as one long text of whole lines."""
 
 import bisect
+import functools
 import glob
 import itertools
 import os
@@ -8,7 +9,7 @@ import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -20,7 +21,6 @@ PADDING = 64
 """Newlines after any text that we hand out, so that kernels may read in words past its end."""
 _NEWLINE = 10
 _SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
-FULLY_SAMPLED_BYTES = _SAMPLES * _SAMPLE_BYTES
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[tuple[str, int]]:
@@ -85,6 +85,27 @@ def sampled_checksum(path: str, size: int) -> int | None:
     except OSError:
         return None
     return checksum
+
+
+def stamp(path: str, size: int) -> list[int] | None:
+    """Equal for a file seen from two hosts, or copied with its time. None if it is not there."""
+    checksum = sampled_checksum(path, size)
+    if checksum is None:
+        return None
+    return [checksum, Path(path).stat().st_mtime_ns if size > _SAMPLES * _SAMPLE_BYTES else 0]
+
+
+def whole_checksum(file: IO[bytes]) -> int:
+    checksum = 0
+    while data := file.read(1 << 22):
+        checksum = zlib.crc32(data, checksum)
+    return checksum
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def file_checksum(path: str, *_stamp: int) -> int:
+    with Path(path).open("rb") as file:
+        return whole_checksum(file)
 
 
 class Text:

@@ -4,7 +4,7 @@ import asyncio
 import secrets
 from typing import Any
 
-from aangel.base.errors import AangelError
+from aangel.base.errors import AangelError, JobError
 from aangel.base.threads import Compute
 from aangel.launch import checkpoint_traffic
 from aangel.launch.checkpoint_files import Checkpoints
@@ -19,6 +19,7 @@ from aangel.ps.served import OBSERVER
 
 _DEFAULT_INTERVAL_S = 15
 _INTERVAL_PER_COST = 30
+_UNEVEN_TRIES = 3
 
 
 def new_number() -> int:
@@ -74,12 +75,16 @@ class Attempt:
 
     async def _save_often(self, master: Connection, files: Checkpoints) -> None:
         now, asked = asyncio.get_running_loop().time, self.submission.options.checkpoint_seconds
-        cost_s, serial = 0.0, 0
+        cost_s, serial, uneven = 0.0, 0, 0
         while True:
             await asyncio.sleep(asked or max(_DEFAULT_INTERVAL_S, _INTERVAL_PER_COST * cost_s))
             try:
                 serial += 1
-                if states := await master.call("checkpoint", self.number, serial):
+                states = await master.call("checkpoint", self.number, serial)
+                uneven = uneven + 1 if states == [] else 0
+                if uneven == max(_UNEVEN_TRIES, int(1 / (asked or 1))):
+                    raise JobError("some lanes have left their loop of steps, so none can be taken")
+                if states:
                     began, step = now(), states[0][0]
                     facts = {"lanes": len(states), "step": step}
                     await checkpoint_traffic.save(self._client, files, states, facts)

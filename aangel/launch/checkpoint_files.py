@@ -15,10 +15,11 @@ import msgpack
 import numpy as np
 
 from aangel.base.errors import InputError
+from aangel.data.files import whole_checksum
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest"
-_NAME = re.compile(r"aangel-(\d+)\.(manifest|lanes|server-\d+)")
+_NAME = re.compile(r"_aangel-(\d+)\.(manifest|lanes|server-\d+)")
 _ARRAY, _ANY_TEXT = 1, "surrogateescape"
 _KEPT = 2
 
@@ -53,6 +54,8 @@ class Checkpoints:
     """
 
     def __init__(self, folder: str | None, fingerprint: dict[str, str]) -> None:
+        if folder and "://" in folder:
+            raise InputError(f"checkpoints need a folder on this machine, not a URL; got {folder}")
         self._folder = Path(folder).expanduser() if folder else None
         self._fingerprint = fingerprint
         self._nameless: dict[tuple[int, str], IO[bytes]] = {}
@@ -71,7 +74,7 @@ class Checkpoints:
             yield Shard(nameless)
             nameless.flush()
             return
-        path = self._folder / f"aangel-{serial}.{part}"
+        path = self._folder / f"_aangel-{serial}.{part}"
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield Shard(file)
             file.flush()
@@ -96,7 +99,7 @@ class Checkpoints:
             if manifest := self._verified(serial):
                 self._whole = [*(each for each in self._whole if each < serial), serial]
                 return serial, manifest
-            warn(f"checkpoint {serial} is damaged, so what came before it is used")
+            warn(f"checkpoint {serial} is damaged, so the job goes on from an earlier point")
         return None
 
     def entries(self, serial: int, part: str) -> Generator[Any, None, None]:
@@ -108,7 +111,7 @@ class Checkpoints:
         """Manifests go first, so that none is ever without its shards."""
         for serial, part in sorted(self._files(), key=lambda file: file[1] != _MANIFEST):
             if which(serial) and self._folder:
-                (self._folder / f"aangel-{serial}.{part}").unlink(missing_ok=True)
+                (self._folder / f"_aangel-{serial}.{part}").unlink(missing_ok=True)
             elif which(serial):
                 with contextlib.suppress(OSError):  # It may hold bytes that a full disk refused.
                     self._nameless.pop((serial, part)).close()
@@ -143,7 +146,7 @@ class Checkpoints:
 
     def _reading(self, serial: int, part: str) -> contextlib.AbstractContextManager[IO[bytes]]:
         if self._folder:
-            return (self._folder / f"aangel-{serial}.{part}").open("rb")
+            return (self._folder / f"_aangel-{serial}.{part}").open("rb")
         self._nameless[serial, part].seek(0)
         return contextlib.nullcontext(self._nameless[serial, part])
 
@@ -165,11 +168,8 @@ class Checkpoints:
         return manifest if sound else None
 
     def _checksum(self, serial: int, part: str) -> int:
-        checksum = 0
         with self._reading(serial, part) as file:
-            while data := file.read(1 << 22):
-                checksum = zlib.crc32(data, checksum)
-        return checksum
+            return whole_checksum(file)
 
     def _refuse_foreign(self, manifest: dict[str, Any]) -> None:
         where = f"the checkpoint in {self._folder}"
@@ -179,5 +179,5 @@ class Checkpoints:
                 f"this aangel reads {FORMAT_VERSION}, so upgrade"
             )
         for what, mark in self._fingerprint.items():
-            if manifest["fingerprint"].get(what) != mark:
+            if manifest["fingerprint"].get(what, mark) != mark:
                 raise InputError(f"{where} is from other {what}; --fresh (fresh=True) starts over")

@@ -45,17 +45,14 @@ async def restore(
     client: Client, files: Checkpoints, serial: int, manifest: dict[str, Any]
 ) -> list[Any]:
     """Put the tables back, and return the lanes' states."""
-    servers, compute, emptied = client.servers, client.compute, set()
+    servers, compute = client.servers, client.compute
     for part in manifest["shards"].keys() - {LANES}:
         entries = files.entries(serial, part)
         with contextlib.closing(entries):
             while entry := await compute.to_the_end(next, entries, None):
                 if entry[0] == "table":
-                    request = entry[1]
-                    if (name := request[1][0]) not in emptied:
-                        emptied.add(name)
-                        await client.call_all("create", *request)
-                        await client.call_all("restore", name, None)
+                    name = entry[1][1][0]
+                    await client.call_all("create", *entry[1])
                 elif isinstance(entry[1], int):
                     await servers[entry[1] % len(servers)].call("restore", name, entry[1:])
                 else:

@@ -5,12 +5,14 @@ import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from aangel.base.errors import InputError
 from aangel.base.kernel import link_kernels
 from aangel.base.names import import_name, refuse_while_loading_script
 from aangel.base.options import Options, integer
+from aangel.base.shipping import import_root
 from aangel.base.threads import available_cpus
 from aangel.launch.embedded import launch_embedded
 from aangel.launch.inputs import Input
@@ -20,7 +22,7 @@ from aangel.launch.own_tables import OwnTables
 from aangel.launch.session import Session
 from aangel.launch.submission import EventHandler, Submission
 from aangel.node.settings import NetworkOptions
-from aangel.program import Job, JobOptions, Table, Worker
+from aangel.program import Job, JobOptions, Outcome, Table, Worker
 from aangel.ps.client import Client
 from aangel.ps.party import Party
 from aangel.sync.modes import DEFAULT_STALENESS, Sync, mode_name
@@ -70,6 +72,7 @@ class Cluster(Party, ABC):
         tables: Iterable[Table] = (),
         sync: Sync = "bsp",
         on_event: EventHandler | None = None,
+        on_results: Callable[[list[T]], object] = lambda _: None,
         include: Sequence[str] = (),
         **options: Any,
     ) -> list[T]:
@@ -78,11 +81,14 @@ class Cluster(Party, ABC):
         `data` and `valid` are paths, X or (X, y), which lanes `open` as "train" and "valid". They
         can also open the cluster's `tables` by name. `options` are those of every job, such as
         `threads` and `checkpoint`. Other hosts get the `include` paths beside the modules that are
-        loaded and not installed. Cancelling the task ends the job.
+        loaded and not installed. Checkpoints last until `on_results` has returned. Cancelling
+        the task ends the job.
         """
 
         def prepare() -> dict[str, Input]:
             link_kernels()
+            for path in include:
+                import_root(Path(path))
             named = {"train": data, "valid": valid}
             return {name: Input.of(each) for name, each in named.items() if each is not None}
 
@@ -90,13 +96,22 @@ class Cluster(Party, ABC):
         job = self.job(program, args, inputs, chosen)._replace(sync=mode_name(sync))
         if lent := list(tables):
             client = self._client
+            if chosen.checkpoint:
+                raise InputError(
+                    "a job that borrows tables cannot resume, so it takes no checkpoint"
+                )
             if not all(isinstance(each, Table) and each.belongs_to(client) for each in lent):
                 raise InputError("tables must be tables that this cluster made")
             for table in lent:
                 await table.flush()
             assert self._own
             job = job._replace(borrowed=(self._own.number, [table.name for table in lent]))
-        submission = Submission(job, inputs, on_event, chosen, includes=include)
+
+        async def collect(outcome: Outcome) -> list[T]:
+            await outcome.compute.to_the_end(on_results, outcome.results)
+            return outcome.results
+
+        submission = Submission(job, inputs, on_event, chosen, collect, include)
         results: list[T] = await self.perform(lambda session: session.run(submission))
         return results
 

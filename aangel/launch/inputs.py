@@ -1,7 +1,6 @@
 """A job's inputs: how lanes hear of each, and who serves those in the client's memory."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ import numpy as np
 from aangel.base.arrays import F64, Array, Scratch
 from aangel.base.errors import InputError
 from aangel.data.batches import as_paths
-from aangel.data.files import FULLY_SAMPLED_BYTES, Text, find_files, sampled_checksum
+from aangel.data.files import Text, file_checksum, find_files, stamp
 from aangel.data.libsvm import LibsvmReader
 from aangel.data.matrix import MatrixSource, as_matrix
 from aangel.data.rows import NO_WEIGHTS
@@ -35,16 +34,11 @@ class Files(NamedTuple):
     def survey(self, part: int, parts: int) -> tuple[Array, int]:
         return LibsvmReader(Text(self.files)).survey(part, parts)
 
-    def checksums(self) -> list[int | None]:
-        return [sampled_checksum(*file) for file in self.files]
+    def identity(self) -> list[Any]:
+        return [stamp(*file) for file in self.files]
 
-    def identity(self) -> Any:
-        """A large file is only sampled, so its time of change counts too."""
-        times = [
-            size > FULLY_SAMPLED_BYTES and Path(path).stat().st_mtime_ns
-            for path, size in self.files
-        ]
-        return [[size for _, size in self.files], self.checksums(), times]
+    def checksum(self, number: int) -> int:
+        return file_checksum(self.files[number][0], *stamp(*self.files[number]) or ())
 
 
 class _Arrays(NamedTuple):

@@ -44,6 +44,7 @@ class _NodeProcess:
         self._watcher = threading.Thread(target=self._watch, args=(on_line, on_exit), daemon=True)
         self._stopping = False
         self._watcher.start()
+        threading.Thread(target=self._outlive, daemon=True).start()
 
     def tell(self, **news: Any) -> None:
         assert self.process.stdin
@@ -52,7 +53,17 @@ class _NodeProcess:
 
     def kill(self) -> None:
         self._stopping = True
-        self.process.kill()
+        if self.process.returncode is None:
+            self._kill_group()
+
+    def _kill_group(self) -> None:
+        """With whatever a program started."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGKILL)
+
+    def _outlive(self) -> None:
+        self.process.wait()
+        self._kill_group()  # A child would keep the pipe open, and hide the end.
 
     def reap(self) -> None:
         self.process.wait()

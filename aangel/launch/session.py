@@ -1,5 +1,6 @@
 """The client of a running cluster: submits jobs, restarts them, and serves their inputs."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
@@ -16,6 +17,8 @@ from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.program import Job
 from aangel.ps.client import Client, attached
+
+_FAREWELL_S = 1
 
 
 class Session:
@@ -70,7 +73,9 @@ class Session:
                     master.notify("release", attempt.number)
         finally:
             if self.contact.master and job.identity:
-                self.contact.master.notify("release", 0, job.identity)
+                with contextlib.suppress(ConnectionLost, TimeoutError):
+                    async with asyncio.timeout(_FAREWELL_S):
+                        await self.contact.master.call("release", 0, job.identity)
 
     async def open_tables(self) -> tuple[int, list[str]]:
         """The number of a job with one lane and no program, and its servers' addresses."""
@@ -91,10 +96,12 @@ class Session:
     def on_fetch(self, _: Connection, number: int, name: str, spans: list[Any]) -> Any:
         return self.compute(self._attempt(number).submission.inputs[name].source.read, spans)
 
-    def on_survey(self, _: Connection, number: int, name: str, part: int, parts: int) -> Any:
+    def on_files(self, _: Connection, number: int, name: str, what: str, *arguments: int) -> Any:
         source = self._attempt(number).submission.inputs[name].source
         assert isinstance(source, Files)
-        return self.compute(source.survey, part, parts)
+        return self.compute.to_the_end(
+            source.survey if what == "survey" else source.checksum, *arguments
+        )
 
     def on_resume(self, _: Connection, number: int, lane: int) -> Any:
         return self._attempt(number).resume(lane)

@@ -190,6 +190,12 @@ async def launch_ssh(
         if failures := [each for each in outcomes if each]:
             known = all(isinstance(each, AangelError) for each in failures)
             raise InputError("\n".join(map(str, failures))) if known else failures[0]
+        inward = [host for host in hosts if str(host.address).startswith(("127.", "::1"))]
+        if 0 < len(inward) < len(hosts):
+            raise InputError(
+                f"the other hosts cannot reach {inward[0].name} at {inward[0].address}; "
+                f"give its address after its name, as in '{inward[0].name} ADDRESS'"
+            )
         network = TcpNetwork(login.secret, login.options.node_timeout, dial=dial)
         supervisor = Supervisor(network, hosts, remote=True)
         await supervisor.start(*sizes)

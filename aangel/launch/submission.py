@@ -35,25 +35,34 @@ class Submission(NamedTuple):
         described = dict(self.job.inputs)
         for name, each in self.inputs.items():
             if isinstance(each.source, Files):
-                described[name] = {**each.described, "checksums": each.source.checksums()}
+                described[name] = {**each.described, "stamps": each.source.identity()}
         return self.job._replace(inputs=described, code=self.code())
 
     def fingerprint(self) -> dict[str, str]:
-        """What must be the same for a checkpoint to serve, by the words that a refusal uses."""
+        """What must be the same for a checkpoint to serve, by the words that a refusal uses.
+
+        Only what both runs have is compared, as either may have loaded further modules.
+        """
         job, code, arguments = self.job, self.code(), self.job.arguments
+        options = {}
         if isinstance(arguments, dict) and isinstance(arguments.get("options"), dict):
-            # The checkpoint has the lanes. An option left unset may be one that is new since.
-            chosen = arguments["options"].items()
-            arguments = {
-                **arguments,
-                "options": {
-                    name: value for name, value in chosen if name != "threads" and value is not None
-                },
-            }
+            arguments, options = {**arguments, "options": None}, arguments["options"]
         return {
             "data": _digest({name: each.source.identity() for name, each in self.inputs.items()}),
+            # The checkpoint has the lanes, whatever the threads.
+            **{
+                f"options ({name})": _digest(value)
+                for name, value in options.items()
+                if name != "threads"
+            },
             "options": _digest([arguments, job.sync, job.seed, job.staleness]),
-            "code": _digest([job.program.rpartition("/")[2], code and shipping.digest(code)]),
+            "code": _digest(job.program.rpartition("/")[2]),
+            **{
+                f"code in {place.split('/', 2 if place.startswith('scripts') else 1)[-1]}": _digest(
+                    content
+                )
+                for place, content in (code["files"] if code else {}).items()
+            },
         }
 
 

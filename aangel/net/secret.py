@@ -40,7 +40,7 @@ def write_secret(path: str) -> None:
 def read_secret(path: str | os.PathLike[str]) -> str:
     file = Path(path).expanduser()
     try:
-        if file.stat().st_mode & 0o007:
+        if file.stat().st_mode & 0o077:
             raise InputError(f"other users can read the secret {path}; run chmod 600 on it")
         secret = file.read_text()
         tls_context(secret, serving=True)

@@ -19,7 +19,9 @@ class SocketLink(asyncio.BufferedProtocol):
     chunk_bytes = 1 << 19
     _transport: asyncio.Transport
 
-    def __init__(self, local: str, service: object = None) -> None:
+    def __init__(self, local: str, service: object = None, lingers: bool = True) -> None:
+        """One that `lingers` sends what is queued before it closes."""
+        self._lingers = lingers
         self.connection = Connection(self, local)
         self.connection.service = service
         self.bytes_sent = self.bytes_received = 0
@@ -33,7 +35,7 @@ class SocketLink(asyncio.BufferedProtocol):
             self._transport.writelines(buffers)
 
     def close(self, flush: bool) -> None:
-        if flush:
+        if flush and self._lingers:
             self._transport.close()
         else:
             self._transport.abort()

@@ -96,9 +96,14 @@ class TcpNetwork:
                         await loop.sock_sendall(
                             raw, proof(self._secret, await _challenge_sized(raw))
                         )
+                    # The end that connects has had its answers when it closes. A TLS farewell
+                    # would outlast its loop.
                     name = None if context is None else ""
                     _, link = await loop.create_connection(
-                        lambda: SocketLink(local), sock=raw, ssl=context, server_hostname=name
+                        lambda: SocketLink(local, lingers=False),
+                        sock=raw,
+                        ssl=context,
+                        server_hostname=name,
                     )
         except ssl.SSLCertVerificationError:
             raise InputError(

@@ -93,12 +93,17 @@ class Master:
         return _by_lane(running.result())
 
     async def on_checkpoint(self, _: Connection, number: int, serial: int) -> list[Any] | None:
-        """Each lane's step and state, once the servers have a snapshot; None if now is no time."""
+        """Each lane's step and state, once the servers have a snapshot; None if now is no time.
+
+        An empty list says that only some lanes are in their loops.
+        """
         workers = self._roster.everyone("worker")
         answers = await _call_all(workers, "hold", number)
         steps = [step for own in answers for step in own]
         step = None if None in steps or not steps else max(steps)
         states = await _call_all(workers, "stop_at", number, step, serial)
+        if step is None and any(each is not None for each in steps):
+            return []
         return None if step is None or any(None in own for own in states) else _by_lane(states)
 
     def on_release(self, _: Connection, number: int, identity: int | None = None) -> None:

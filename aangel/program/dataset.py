@@ -13,7 +13,7 @@ from aangel.base.arrays import I64, Array, Bytes, Scratch
 from aangel.base.errors import InputError
 from aangel.data.block import Block, BlockBuilder
 from aangel.data.deal import Deal
-from aangel.data.files import PADDING, Text, sampled_checksum
+from aangel.data.files import PADDING, Text, file_checksum, stamp
 from aangel.data.libsvm import LibsvmReader, spans_in_order
 from aangel.data.rows import Rows
 from aangel.ps.index import Index
@@ -128,12 +128,8 @@ class _ClientsText(Text):
 class FileDataset(Dataset):
     async def survey(self, described: dict[str, Any]) -> None:
         """Each lane finds the rows in its stretch of the bytes, far quicker than parsing."""
-        worker, files, sums = self._worker, described["files"], described.get("checksums")
-        here = not sums or await worker.compute(
-            lambda: all(
-                sampled_checksum(*file) == each for file, each in zip(files, sums, strict=True)
-            )
-        )
+        worker, files = self._worker, described["files"]
+        here = "stamps" not in described or await self._has_copies(files, described["stamps"])
         fetch = functools.partial(self._ask_client, "fetch", self._name)
         text = self._text = Text(files) if here else _ClientsText(files, fetch)
         shelf, label = {} if self._shelf is None else self._shelf, ("survey", self._name)
@@ -142,7 +138,7 @@ class FileDataset(Dataset):
             shelf[label] = await (
                 worker.compute(LibsvmReader(text).survey, *stretch)
                 if here
-                else self._ask_client("survey", self._name, *stretch)
+                else self._ask_client("files", self._name, "survey", *stretch)
             )
         self._row_offsets, entries = shelf[label]
         counts = np.array(await worker.gather([len(self._row_offsets), entries]))
@@ -152,6 +148,19 @@ class FileDataset(Dataset):
             raise InputError(f"{text}: no rows found")
         self.rows, self.entries = counts.sum(axis=0).tolist()
         self._first_row = int(counts[: worker.rank, 0].sum())
+
+    async def _has_copies(self, files: list[Any], stamps: list[Any]) -> bool:
+        """Samples miss small edits, so a copy with another time of change is compared in full."""
+        compute = self._worker.compute
+        for number, (file, theirs) in enumerate(zip(files, stamps, strict=True)):
+            ours = await compute(stamp, file[0], file[1])
+            if not ours or not theirs or ours[0] != theirs[0]:
+                return False
+            if ours[1] != theirs[1]:
+                original = self._ask_client("files", self._name, "checksum", number)
+                if await compute.to_the_end(file_checksum, file[0], *ours) != await original:
+                    return False
+        return True
 
     async def _bounds(self, deal: Deal) -> I64:
         rows = deal.run_starts - self._first_row

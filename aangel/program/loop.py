@@ -5,12 +5,13 @@ the highest answer; lanes run up to that step, meet on the servers, and hand ove
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, MutableMapping
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 from aangel.base.errors import InputError
-from aangel.ps.client import Client, Pending
-from aangel.ps.meetings import LOOP, SNAPSHOT, detached
+from aangel.program.kept import Kept
+from aangel.ps.client import Client
+from aangel.ps.meetings import LOOP, SNAPSHOT
 
 
 class Loop:
@@ -27,7 +28,7 @@ class Loop:
     def keep(self, name: str, holder: Any, attributes: tuple[str, ...]) -> None:
         if self._begun or name in self._kept:
             raise InputError(f"keep {name!r} once, before the loop of steps")
-        if not attributes and not isinstance(holder, MutableMapping):
+        if not attributes and not isinstance(holder, dict):
             raise InputError(f"keep {name!r} needs a dict, or an object and its attributes' names")
         self._kept[name] = (holder, attributes)
 
@@ -36,6 +37,8 @@ class Loop:
             raise InputError("a program has one loop of steps")
         self._begun, self._count, first = True, count, 0
         await self._client.meet_everywhere(next(self._client.meeting_numbers), LOOP, None)
+        self._objects = Kept(self._values())
+        await self._state()  # What cannot be kept is refused now, not at the first checkpoint.
         if self._resume:
             first, state = await self._resume()
             self._restore(state)
@@ -80,32 +83,24 @@ class Loop:
         step, serial, saved = self._stop
         # A checkpoint's number is negative, so that it shifts no collective of the program's.
         whole = all(await self._client.meet_everywhere(-serial, SNAPSHOT, True))
-        state = {}
-        for name, (holder, attributes) in self._kept.items():
-            values = (
-                {each.lstrip("_"): getattr(holder, each) for each in attributes}
-                if attributes
-                else dict(holder)
-            )
-            state[name] = detached(await _settled(values))
+        state = await self._state() if whole else None
         self._stop = None
         if not saved.done():
             saved.set_result([step, state] if whole else None)
 
+    def _values(self) -> dict[str, Any]:
+        return {
+            name: {each.lstrip("_"): getattr(holder, each) for each in attributes} or holder
+            for name, (holder, attributes) in self._kept.items()
+        }
+
+    async def _state(self) -> dict[str, Any]:
+        return {
+            name: await self._objects.frozen(each, name) for name, each in self._values().items()
+        }
+
     def _restore(self, state: dict[str, Any]) -> None:
         for name, (holder, attributes) in self._kept.items():
-            values = detached(state[name])
+            values = self._objects.thawed(state[name])
             for each in attributes:
                 setattr(holder, each, values[each.lstrip("_")])
-            if not attributes:
-                holder.clear()
-                holder.update(values)
-
-
-async def _settled(value: Any) -> Any:
-    """With each result of `reduce_later` in place of its promise."""
-    if isinstance(value, Pending):
-        return await value
-    if isinstance(value, dict):
-        return {key: await _settled(item) for key, item in value.items()}
-    return [await _settled(item) for item in value] if isinstance(value, list) else value

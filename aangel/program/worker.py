@@ -47,7 +47,7 @@ class Worker(Party, Collectives):
         self.loop = Loop(client, resume if job.resumes else None)
 
     def keep(self, name: str, holder: Any, *attributes: str) -> None:
-        """Checkpoint a dict, or these attributes of an object, with values as in collectives."""
+        """Checkpoint a dict, or these attributes of an object."""
         self.loop.keep(name, holder, attributes)
 
     def steps(self, count: int) -> AsyncIterator[int]:

@@ -150,11 +150,11 @@ class TableService:
             raise JobError("there is no snapshot")
         return self._snapshot.next_entry()
 
-    def on_restore(self, _: Connection, name: str, record: list[Any] | None) -> Any:
-        """Put a snapshot's record back or, without one, empty the table."""
+    def on_restore(self, _: Connection, name: str, record: list[Any]) -> Any:
+        """Rows that no record has are as the program left them before its loop, then as now."""
         store = self._table(name).store
         store.changed = True
-        function = functools.partial(store.restore, *record) if record else store.wipe
+        function = functools.partial(store.restore, *record)
         return self._table(name).read(OBSERVER, Work(function, math.inf, writes=True))
 
     def on_forward(self, _: Connection, receiver: int, *message: Any) -> "asyncio.Future[Any]":
@@ -173,6 +173,11 @@ class TableService:
             for table in self.tables.values():
                 table.controller.resume()
         if kind == LOOP:
+            # A push that was still kept would be in a checkpoint, and be made again on a restart.
+            for table in self.tables.values():
+                live = set(range(self._lanes)) - self._meetings.finished
+                for lane in sorted(live) if table.unapplied > 0 else ():
+                    table.follow(table.controller.clock(lane))
             for name, store in self.stores.items():
                 store.changed = store.changed and name in self._lent
             return None

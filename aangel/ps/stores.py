@@ -103,9 +103,6 @@ class SparseStore(_Store):
         spans = (slice(at, min(at + step, len(keys))) for at in range(0, len(keys), step))
         return [(keys[span], self._values[span].copy(), self._state[span].copy()) for span in spans]
 
-    def wipe(self) -> None:
-        self._values, self._state = self._values[:0].copy(), self._state[:0].copy()
-
     def restore(self, keys: Any, values: Any, state: Any) -> None:
         slots = self.known.add(checked_keys(keys))
         self._grow()
@@ -165,9 +162,6 @@ class DenseStore(_Store):
             (tile, values.copy(), self._states[tile].copy())
             for tile, values in list(self._tiles.items())
         ]
-
-    def wipe(self) -> None:
-        self._tiles, self._states = {}, {}
 
     def restore(self, tile: Any, values: Any, state: Any) -> None:
         piece = dense_tile(self.spec, tile)

@@ -45,7 +45,7 @@ class Newton:
     async def rounds(self) -> AsyncGenerator[float, None]:
         options, worker = self._problem.options, self._worker
         tolerance = options.tolerance("newton")
-        self._point: Sequence[Any] = await self._evaluate(await self._prepare())
+        self._point: Sequence[Any] = tuple(await self._evaluate(await self._prepare()))
         self._step = 1.0
         worker.keep("newton", self, "_point", "_step", "_l2")
         async for done in worker.steps(options.most_rounds("newton")):
@@ -61,7 +61,7 @@ class Newton:
                 trial = await self._evaluate(point.weights + self._step * direction)
                 gain = value - trial.loss - _penalty(l2, trial.weights)
                 if gain >= -_SUFFICIENT_DECREASE * self._step * slope:
-                    self._point = point = trial
+                    self._point, point = tuple(trial), trial
                     break
             yield point.loss
             if point is not trial:
