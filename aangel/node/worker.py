@@ -71,7 +71,7 @@ class WorkerNode(Member):
 
     def _ended(self, number: int, identity: int | None) -> None:
         for worker in self._jobs.pop(number).workers:
-            worker.loop.leave()
+            worker.loop.close()
         if identity in self._shelves:
             later = asyncio.get_running_loop().call_later
             self._expiries[identity] = later(_SHELF_LIFE_S, self._expire, identity)
@@ -100,7 +100,7 @@ class WorkerNode(Member):
                     fault = InputError if stop.code == 2 else JobError
                     raise fault(f"the program called exit({stop.code!r}) on {self.name}") from None
                 result = None
-            worker.loop.leave()
+            worker.loop.close()
             await client.finish()
             return result
 

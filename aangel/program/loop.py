@@ -78,6 +78,11 @@ class Loop:
             for server in self._client.servers:
                 server.notify("meet", self._client.lane, -stop[1], SNAPSHOT, False, False)
 
+    def close(self) -> None:
+        """What is kept refers to the lane's data, which must not wait for the garbage collector."""
+        self.leave()
+        self._kept, self._objects = {}, Kept(None)
+
     async def _save(self) -> None:
         assert self._stop
         step, serial, saved = self._stop
