@@ -15,7 +15,7 @@ import pytest
 
 import aangel
 from tests.hosts import Hosts, unavailable
-from tests.support import ROOT, coin_flips, sparse_features, wait_until, write_libsvm
+from tests.support import AANGEL, ROOT, coin_flips, sparse_features, wait_until, write_libsvm
 
 EPOCHS = 150
 
@@ -222,3 +222,21 @@ def test_a_hosts_stale_copy_is_not_used(hosts):
         training(hosts, data=path, epochs=1, names=["h1"]), capture_output=True, text=True
     )
     assert "1 (500,001 rows)" in done.stderr
+
+
+def test_a_disk_that_is_really_full_loses_nothing(hosts):
+    disk, earlier = hosts.folder / "disk", hosts.folder / "earlier"
+    disk.mkdir()
+    aangel.LinearSVC().fit(np.eye(2), [0, 1]).save(earlier)
+    script = """
+        disk=$0 earlier=$1; shift
+        mount -t tmpfs -o size=12k none "$disk" && cp "$earlier" "$disk/model" || exit 9
+        "$@"; echo "status $?"; cmp "$earlier" "$disk/model" && ls -A "$disk"
+    """
+    words = ["train", "logistic", hosts.data, "--model", disk / "model", "--workers", "2"]
+    words += ["--epochs", "100", "--checkpoint", disk, "--checkpoint-seconds", "0.05"]
+    command = hosts.inside("client", "sh", "-c", script, disk, earlier, *AANGEL, *words)
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "status 1\nmodel\n", done.stderr
+    assert "a checkpoint failed, and training goes on: No space left" in done.stderr
+    assert re.search("cannot write .*model: No space left", done.stderr.splitlines()[-1])
