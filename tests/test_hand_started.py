@@ -21,6 +21,10 @@ from aangel.net.tcp import TcpNetwork
 from tests.support import AANGEL, command, succeed, wait_until
 
 
+def train_svm(data):
+    return ["train", "svm", data, "--model", data.with_name("m")]
+
+
 class Nodes(contextlib.ExitStack):
     def __init__(self, folder, flags):
         super().__init__()
@@ -92,7 +96,7 @@ async def test_nodes_start_in_any_order_and_rejoin_when_their_owner_restarts_the
     expected = aangel.LinearSVC(epochs=300, threads=2).fit(data)
     assert ((await job).coef_ == expected.coef_).all()
     assert any(event["kind"] == "restart" and event["step"] for event in events)
-    succeed("train", "svm", data, "--model", data.with_name("m"), *nodes.where)
+    succeed(*train_svm(data), *nodes.where)
 
 
 async def test_strangers_change_nothing_and_stop_nothing(nodes, data):
@@ -149,16 +153,7 @@ async def test_strangers_change_nothing_and_stop_nothing(nodes, data):
 
 def test_another_secret_or_version_is_refused(nodes, data, monkeypatch):
     succeed("secret", other := data.with_name("other"))
-    words = [
-        "train",
-        "svm",
-        data,
-        "--model",
-        data.with_name("m"),
-        "--master",
-        nodes.master,
-        "--secret",
-    ]
+    words = [*train_svm(data), "--master", nodes.master, "--secret"]
     assert "does not have the secret" in command(*words, other).err
     monkeypatch.setattr("aangel.launch.contact.__version__", "9.9")
     assert (
@@ -178,16 +173,7 @@ def test_a_secret_is_private_and_never_overwritten(data):
 
 def test_a_detached_job_outlives_its_client(data, monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", str(data.parent))
-    words = [
-        *AANGEL,
-        "train",
-        "svm",
-        data,
-        "--model",
-        data.with_name("m"),
-        "--workers=2",
-        "--detach",
-    ]
+    words = [*AANGEL, *train_svm(data), "--workers=2", "--detach"]
     with subprocess.Popen([*words, "--epochs", str(10**9)], start_new_session=True) as client:
         client.wait()
     try:

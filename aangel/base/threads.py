@@ -1,6 +1,7 @@
 """How many cores we may use, and the pool that keeps computation off the event loop."""
 
 import asyncio
+import contextlib
 import math
 import os
 from collections.abc import Callable
@@ -27,6 +28,16 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         if quota.isdigit():
             return min(cpus, math.ceil(int(quota) / int(period)))
     return cpus
+
+
+def from_afar(loop: asyncio.AbstractEventLoop) -> Callable[..., None]:
+    """The loop's `call_soon` for other threads. It does nothing once the loop has closed."""
+
+    def soon(*call: Any) -> None:
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(*call)
+
+    return soon
 
 
 class Compute:

@@ -35,6 +35,10 @@ def _unpack_array(_: int, packed: bytes) -> Any:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
+def _file_name(serial: int, part: str) -> str:
+    return f"_aangel-{serial}.{part}"
+
+
 class Shard:
     """One file of entries that is being written."""
 
@@ -74,7 +78,7 @@ class Checkpoints:
             yield Shard(nameless)
             nameless.flush()
             return
-        path = self._folder / f"_aangel-{serial}.{part}"
+        path = self._folder / _file_name(serial, part)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             yield Shard(file)
             file.flush()
@@ -111,7 +115,7 @@ class Checkpoints:
         """Manifests go first, so that none is ever without its shards."""
         for serial, part in sorted(self._files(), key=lambda file: file[1] != _MANIFEST):
             if which(serial) and self._folder:
-                (self._folder / f"_aangel-{serial}.{part}").unlink(missing_ok=True)
+                (self._folder / _file_name(serial, part)).unlink(missing_ok=True)
             elif which(serial):
                 with contextlib.suppress(OSError):  # It may hold bytes that a full disk refused.
                     self._nameless.pop((serial, part)).close()
@@ -146,7 +150,7 @@ class Checkpoints:
 
     def _reading(self, serial: int, part: str) -> contextlib.AbstractContextManager[IO[bytes]]:
         if self._folder:
-            return (self._folder / f"_aangel-{serial}.{part}").open("rb")
+            return (self._folder / _file_name(serial, part)).open("rb")
         self._nameless[serial, part].seek(0)
         return contextlib.nullcontext(self._nameless[serial, part])
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from aangel.base.children import start_module
 from aangel.base.errors import printable
-from aangel.base.threads import Compute, available_cpus
+from aangel.base.threads import Compute, available_cpus, from_afar
 from aangel.launch.nodes import Nodes
 from aangel.launch.supervisor import Listen, Placement, Supervisor
 from aangel.net.sockets import UnixNetwork
@@ -98,7 +98,7 @@ class LocalHost:
     ) -> None:
         """`log` gets all that nodes print. Without it, their standard output stays ours."""
         self._flags, self._secret, self._log = [*flags, f"--folder={folder}"], secret, log
-        self._loop = asyncio.get_running_loop()
+        self._soon = from_afar(asyncio.get_running_loop())
         self.processes: dict[str, _NodeProcess] = {}
 
     def listen(self, on_address: Listen, on_exit: Listen) -> None:
@@ -148,10 +148,6 @@ class LocalHost:
             process.kill()
         for name in list(self.processes):
             self.kill(name)
-
-    def _soon(self, *call: Any) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(*call)
 
 
 @contextlib.contextmanager

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import uvloop
 
 from aangel.base.errors import JobError
-from aangel.base.threads import Compute
+from aangel.base.threads import Compute, from_afar
 from aangel.launch.nodes import Launcher
 from aangel.launch.session import Session
 
@@ -39,8 +39,7 @@ class LoopThread:
         return asyncio.run_coroutine_threadsafe(run(), self._loop)
 
     def stop(self) -> Future[None]:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._main.cancel)
+        from_afar(self._loop)(self._main.cancel)
         return self._stopped
 
     async def _serve(self, launcher: Launcher, threads: int) -> None:

@@ -1,10 +1,10 @@
 """Connections within one process. Arrays pass by reference, without encoding."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
+from aangel.base.threads import from_afar
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.net.network import Listener
@@ -56,12 +56,4 @@ class MemoryNetwork:
         """To the listener, and back."""
         if caller is self._loop:
             return MemoryLink(caller.call_soon), MemoryLink(caller.call_soon)
-        return MemoryLink(_from_afar(self._loop)), MemoryLink(_from_afar(caller))
-
-
-def _from_afar(loop: asyncio.AbstractEventLoop) -> Callable[..., None]:
-    def soon(*call: Any) -> None:
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(*call)
-
-    return soon
+        return MemoryLink(from_afar(self._loop)), MemoryLink(from_afar(caller))

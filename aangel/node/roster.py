@@ -55,7 +55,7 @@ class Roster:
         return rank
 
     async def roll_call(self, generations: dict[str, int]) -> dict[str, Any]:
-        """Who is missing, and why if by silence; and the addresses and threads of the others."""
+        """Who is missing, and why if by silence; and the threads of the workers present."""
         self._generations |= generations
         for name, member in self._members.items():
             if member.generation < self._generations[name]:
@@ -70,7 +70,6 @@ class Roster:
         )
         return {
             "missing": {name: self._silence(name) for name in self._missing()},
-            "addresses": [server.address for server in self.present("server")],
             "threads": [worker.threads for worker in self.present("worker")],
         }
 

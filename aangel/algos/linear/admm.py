@@ -12,7 +12,7 @@ from collections.abc import AsyncGenerator
 import numpy as np
 
 from aangel.algos.linear.gradients import by_key, derivatives
-from aangel.algos.linear.losses import GRADIENT, LOG, MARGIN, REACH, differentiate
+from aangel.algos.linear.losses import GRADIENT, LOG, MARGIN, REACH, differentiate, log_curvature
 from aangel.algos.linear.problem import Problem
 from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.vectors import L1, L2, WEIGHTS, Vectors
@@ -180,10 +180,8 @@ def _ascend(
         # The most curvature between the old slopes and the new, so that no step overshoots.
         curvature = 0.0
         for output in range(outputs):
-            error = min(
-                0.5, max(abs(terms[output, GRADIENT]), abs(duals[row, output]) / (heft + 1e-300))
-            )
-            curvature = max(curvature, error * (1 - error) * min(outputs, 2))
+            error = max(abs(terms[output, GRADIENT]), abs(duals[row, output]) / (heft + 1e-300))
+            curvature = max(curvature, log_curvature(error) * min(outputs, 2))
         for output in range(outputs):
             change = heft * terms[output, GRADIENT] - duals[row, output]
             gap += change * change / (heft * curvature + 1e-300)

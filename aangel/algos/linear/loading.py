@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.algos.linear.options import LinearOptions, LogisticOptions
-from aangel.algos.linear.targets import Batch, LabelFacts, Targets, count_labelled
+from aangel.algos.linear.targets import TRAINING, Batch, LabelFacts, Targets, count_labelled
 from aangel.program import Worker
 
 _ROWS_TO_LEARN_FROM = 300_000
@@ -42,11 +42,11 @@ async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]
         targets = await Targets.of_classes(worker, blocks, facts, options.class_weight)
     else:
         targets = await Targets.of_numbers(worker, blocks, facts, robust=options.loss == "huber")
-    batches = await worker.compute(targets.batches, blocks, facts.numbered, "the training data")
+    batches = await worker.compute(targets.batches, blocks, facts.numbered, TRAINING)
     if online and await _classes_are_bunched(worker, targets, batches):
         del blocks, batches
         blocks = await data.load(merges, labelled_only, finely=True)
-        batches = await worker.compute(targets.batches, blocks, facts.numbered, "the training data")
+        batches = await worker.compute(targets.batches, blocks, facts.numbered, TRAINING)
     held_out = []
     if "valid" in worker.inputs:
         blocks = await (await worker.open("valid")).load(1, labelled_only)

@@ -17,7 +17,7 @@ MARGIN, REACH, GRADIENT, CURVATURE = range(4)
 
 
 @helper
-def _log_curvature(gradient: float) -> float:
+def log_curvature(gradient: float) -> float:
     error = min(abs(gradient), 0.5)
     return error * (1 - error)
 
@@ -26,7 +26,7 @@ def _log_curvature(gradient: float) -> float:
 def _logistic(margin: float, sign: float) -> tuple[float, float, float]:
     small = math.exp(-abs(margin))
     gradient = -sign * (small if sign * margin > 0 else 1.0) / (1 + small)
-    return math.log(1 + small) + max(-sign * margin, 0.0), gradient, _log_curvature(gradient)
+    return math.log(1 + small) + max(-sign * margin, 0.0), gradient, log_curvature(gradient)
 
 
 @helper
@@ -59,7 +59,7 @@ def _softmax(terms: F64Matrix, target: int) -> float:
         total += terms[output, GRADIENT]
     for output in range(len(terms)):
         terms[output, GRADIENT] = terms[output, GRADIENT] / total - (output == target)
-        terms[output, CURVATURE] = _log_curvature(terms[output, GRADIENT])
+        terms[output, CURVATURE] = log_curvature(terms[output, GRADIENT])
     value: float = math.log(total) + largest - terms[target, MARGIN]
     return value
 

@@ -14,7 +14,7 @@ from aangel.program import Block, Index, IndexedBlock, Worker
 
 _SAMPLED_LABELS = 20_000
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
-_TRAINING = "the training data"
+TRAINING = "the training data"
 _UNIFORM: F32 = np.empty(0, np.float32)
 
 
@@ -90,7 +90,7 @@ class Targets:
             numbers = labels.places(seen, found)
         else:
             classes = Classes(facts.classes)
-            numbers = found.astype(np.intp) if facts.numbered else classes.numbers(found, _TRAINING)
+            numbers = found.astype(np.intp) if facts.numbered else classes.numbers(found, TRAINING)
         counts, totals, squares = await worker.reduce(
             [np.bincount(numbers, each, len(classes)) for each in (None, weights, weights**2)]
         )
