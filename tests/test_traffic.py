@@ -86,24 +86,33 @@ def test_training_moves_only_the_values_of_each_workers_own_keys(processes, wide
 
 
 async def training_with_the_last_chunk_held(worker, arguments):
-    """Stops reading after the first chunk of weights, until some rows have been learned."""
-    link = worker._client.servers[0].link
-    learn, receive, log = descent.Descent._learn, link.connection.receive, []
-    loop = link.connection._loop
+    """Holds back all but the first chunk of weights, until some rows have been learned.
+
+    Other calls go through, as the server may answer an earlier one after that chunk.
+    """
+    connection = worker._client.servers[0].link.connection
+    learn, receive, log, held = descent.Descent._learn, connection.receive, [], []
 
     def hold(kind, call, body):
+        if held and log == [call]:
+            held.append((kind, call, body))
+            return
         if getattr(body, "shape", None) == (SocketLink.chunk_bytes // 8, 2) and not log:
-            link._transport.pause_reading()
-            log.append("held")
+            log.append(call)
+            held.append(None)
         receive(kind, call, body)
+
+    def release(learned):
+        log.append(learned)
+        for frame in held[1:]:
+            receive(*frame)
+        held.clear()
 
     def learn_and_release(self, visit, pulled, ready):
         learn(self, visit, pulled, ready)
-        if log == ["held"]:
-            log.append([visit.rows_done, ready, len(pulled)])
-            loop.call_soon_threadsafe(link._transport.resume_reading)
+        connection._loop.call_soon_threadsafe(release, [visit.rows_done, ready, len(pulled)])
 
-    link.connection.receive, descent.Descent._learn = hold, learn_and_release
+    connection.receive, descent.Descent._learn = hold, learn_and_release
     await program.train(worker, arguments)
     return log[1]
 
