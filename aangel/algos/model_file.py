@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 import struct
 import zlib
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from aangel.base.arrays import Array
 from aangel.base.atomic import replacing, writable_target
 from aangel.base.errors import InputError
+from aangel.base.places import PathLike, Place, all_bytes, first_bytes, place_of, shown
 
 FORMAT_VERSION = 1
 _MAGIC = b"\x89AANGEL\n"
@@ -20,14 +20,13 @@ _PREFIX = struct.Struct("<8sIIQ")  # magic, format version, header's CRC-32, hea
 _ALIGNMENT = 64
 _DTYPES = ("<u4", "<u8", "<i4", "<i8", "<f4", "<f8")
 
-PathLike = str | os.PathLike[str]
 
-
-def model_target(path: PathLike) -> Path:
+def model_target(path: PathLike) -> Place:
     """Where a model may be saved: it replaces nothing but an earlier model or an empty file."""
     target = writable_target(path)
-    if target.exists() and not (target.is_file() and is_model(target)):
-        raise InputError(f"{path} exists and is not an aangel model; choose another path")
+    special = isinstance(target, Path) and target.exists() and not target.is_file()
+    if special or not _MAGIC.startswith(_start(target)):
+        raise InputError(f"{shown(path)} exists and is not an aangel model; choose another path")
     return target
 
 
@@ -47,12 +46,12 @@ def write(path: PathLike, description: dict[str, Any], arrays: dict[str, Array])
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
-    source = Path(path).expanduser()
+    source, path = place_of(path), shown(path)
     try:
-        if not is_model(source):
+        if not _MAGIC.startswith(_start(source)):
             raise InputError(f"{path} is not an aangel model")
         # A copy, because a mapping would change under us if someone copied a new model over it.
-        content = np.fromfile(source, np.uint8)
+        content = all_bytes(source)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
 
@@ -81,10 +80,14 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Array]]:
     return description, arrays
 
 
-def is_model(path: Path) -> bool:
-    """Whether the file starts as a model does, as far as it goes."""
-    with path.open("rb") as file:
-        return _MAGIC.startswith(file.read(len(_MAGIC)))
+def is_model(place: Place) -> bool:
+    """Whether there is a file that starts as a model does, as far as it goes."""
+    start = _start(place)
+    return bool(start) and _MAGIC.startswith(start)
+
+
+def _start(place: Place) -> bytes:
+    return first_bytes(place, len(_MAGIC)) or b""
 
 
 def _aligned(size: int) -> int:

@@ -6,6 +6,7 @@ from aangel.algos import model_file
 from aangel.algos.algorithm import Model
 from aangel.algos.catalogue import algorithm_named
 from aangel.base.errors import InputError
+from aangel.base.places import shown
 
 
 def load(path: str | os.PathLike[str]) -> Model:
@@ -13,4 +14,4 @@ def load(path: str | os.PathLike[str]) -> Model:
     try:
         return algorithm_named(description["algorithm"]).model(description, arrays)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{shown(path)}: {error}") from None

@@ -1,31 +1,46 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, on this machine or at a URL."""
 
 import contextlib
 import os
+import posixpath
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from aangel.base.errors import InputError, JobError
+from aangel.base.places import PathLike, Place, place_of, shown
+from aangel.base.urls import filesystem, writing_failures
 
 
-def writable_target(path: str | os.PathLike[str]) -> Path:
+def writable_target(path: PathLike) -> Place:
     """The file that `path` leads to, if we can write one there."""
-    target = Path(path).expanduser().resolve()
+    target, name = place_of(path), shown(path)
+    if isinstance(target, str):
+        _rehearse(target)
+        return target
+    target = target.resolve()
     if target.is_dir():
-        raise InputError(f"cannot write {path}: it is a folder")
+        raise InputError(f"cannot write {name}: it is a folder")
     if not target.parent.is_dir():
-        raise InputError(f"cannot write {path}: its folder does not exist")
+        raise InputError(f"cannot write {name}: its folder does not exist")
     if not all(os.access(each, os.W_OK) for each in (target.parent, target) if each.exists()):
-        raise InputError(f"cannot write {path}: permission denied")
+        raise InputError(f"cannot write {name}: permission denied")
     return target
 
 
-@contextlib.contextmanager
-def replacing(target: Path) -> Iterator[BinaryIO]:
+def replacing(target: Place) -> contextlib.AbstractContextManager[BinaryIO]:
     """Write a neighbour of `target`, and put it in its place only if all goes well."""
-    partial = target.with_name(f".aangel-{os.urandom(6).hex()}.partial")
+    return _replacing_file(target) if isinstance(target, Path) else _replacing_url(target)
+
+
+def _partial_name() -> str:
+    return f".aangel-{os.urandom(6).hex()}.partial"
+
+
+@contextlib.contextmanager
+def _replacing_file(target: Path) -> Iterator[BinaryIO]:
+    partial = target.with_name(_partial_name())
     try:
         with partial.open("xb") as file:
             if target.exists():
@@ -38,3 +53,43 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
         raise JobError(f"cannot write {target}: {error.strerror}") from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def _replacing_url(url: str) -> Iterator[BinaryIO]:
+    with writing_failures(url, JobError):
+        system, path = filesystem(url)
+        with _moving_to(system, path) as file:
+            yield file
+
+
+@contextlib.contextmanager
+def _moving_to(system: Any, path: str) -> Iterator[BinaryIO]:
+    """Some back ends write in place, and the others publish what they have even after an error.
+
+    An object store moves by a copy, which also appears whole.
+    """
+    partial = _neighbour(path)
+    try:
+        with system.open(partial, "wb") as file:
+            yield file
+        system.mv(partial, path)
+    except BaseException:
+        with contextlib.suppress(Exception):  # The first failure is the one to report.
+            system.rm_file(partial)
+        raise
+
+
+def _neighbour(path: str) -> str:
+    return posixpath.join(posixpath.dirname(path), _partial_name())
+
+
+def _rehearse(url: str) -> None:
+    """Only by trying can we learn what a store allows."""
+    with writing_failures(url, InputError):
+        system, path = filesystem(url)
+        if url.endswith("/") or system.isdir(path):
+            raise IsADirectoryError("it is a folder")
+        with _moving_to(system, trial := _neighbour(path)) as file:
+            file.write(b"\n")
+        system.rm_file(trial)

@@ -43,7 +43,7 @@ def from_afar(loop: asyncio.AbstractEventLoop) -> Callable[..., None]:
 class Compute:
     """Runs functions on an executor's threads, or on the spot when the work is small."""
 
-    def __init__(self, executor: Executor, threads: int) -> None:
+    def __init__(self, executor: Executor | None, threads: int) -> None:
         self._executor = executor
         self.threads = threads
 
@@ -68,3 +68,7 @@ class Compute:
         except asyncio.CancelledError:
             await asyncio.wait([running])
             raise
+
+
+WAITING = Compute(None, 1)
+"""The loop's own threads: for calls that wait on a network, and must not hold up computation."""

@@ -9,7 +9,14 @@ from typing import Any
 from aangel.base.errors import AangelError, InputError
 
 _SCHEME = re.compile(r"(\w+::)*[a-zA-Z][a-zA-Z0-9+.-]*://")
-_SECRETS = re.compile(r"(?<=://)[^/\s]*@|\?[^\s/]*=[^\s'\"]*")
+_SECRETS = re.compile(
+    r"(?<=://)[^/\s:\[]*:(?!\d+/)\S*@"  # A password may have a slash, as keys for S3 do.
+    r"|(?<=://)[^/\s]*@|\?[^\s/]*=[^\s'\"]*"
+)
+_WRITING_CAUSES: dict[type, str] = {
+    FileNotFoundError: "its bucket or folder does not exist",
+    NotImplementedError: "this kind of URL is only for reading",
+}
 
 
 def is_url(path: str | os.PathLike[str]) -> bool:
@@ -38,6 +45,26 @@ def failures(url: str, fault: type[AangelError] = InputError) -> Iterator[None]:
     except AangelError:
         raise
     except Exception as error:
-        absent = isinstance(error, FileNotFoundError)
-        cause = "no such file or folder" if absent else str(error) or type(error).__name__
-        raise fault(without_secrets(f"{url}: {cause}")) from None
+        raise fault(f"{without_secrets(url)}: {_cause(url, error)}") from None
+
+
+@contextlib.contextmanager
+def writing_failures(url: str, fault: type[AangelError]) -> Iterator[None]:
+    try:
+        yield
+    except AangelError:
+        raise
+    except Exception as error:
+        cause = _WRITING_CAUSES.get(type(error)) or _cause(url, error)
+        raise fault(f"cannot write {without_secrets(url)}: {cause}") from None
+
+
+def _cause(url: str, error: Exception) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "no such file or folder"
+    cause = without_secrets(" ".join(str(error).split()) or type(error).__name__)
+    # A back end may quote a piece of the URL that no longer looks like one.
+    for secret in _SECRETS.findall(url):
+        for piece in re.findall(r"[^/@:?&]{4,}", secret):
+            cause = cause.replace(piece, "***")
+    return cause

@@ -18,6 +18,7 @@ from aangel.base.atomic import replacing, writable_target
 from aangel.base.errors import AangelError, InputError, printable
 from aangel.base.flags import given
 from aangel.base.names import resolve
+from aangel.base.places import first_bytes, place_of, same_file, shown
 from aangel.base.shipping import import_root
 from aangel.cli import detached
 from aangel.cli.clusters import cluster_of
@@ -44,9 +45,9 @@ def train(args: Namespace) -> None:
     seconds, kept = round(time.perf_counter() - started, 3), model.history_[model.best_iteration_]
     if args.json:
         sizes = {name: model.data[name] for name in ("rows", "features")}
-        print(json.dumps({"model": args.model, **sizes, **kept, "seconds": seconds}))
+        print(json.dumps({"model": shown(args.model), **sizes, **kept, "seconds": seconds}))
     else:
-        print(f"saved {args.model} after {seconds:.2f} s: {describe_round(kept)}")
+        print(f"saved {shown(args.model)} after {seconds:.2f} s: {describe_round(kept)}")
 
 
 def run(args: Namespace) -> None:
@@ -99,15 +100,16 @@ def predict(args: Namespace) -> None:
 def _output(args: Namespace) -> AbstractContextManager[BinaryIO]:
     if args.output in (None, "-", "/dev/stdout"):
         return contextlib.nullcontext(sys.stdout.buffer)
-    path = Path(args.output)
-    if path.is_fifo() or path.is_char_device():
-        return path.open("wb")
-    target = writable_target(path)
-    inputs = [Path(name) for name, _ in find_files([*args.data, args.model])]
-    if target.exists() and any(map(target.samefile, inputs)):
-        raise InputError(f"--output {args.output} is one of the inputs; choose another path")
-    if target.is_file() and target.stat().st_size and is_model(target):
-        raise InputError(f"--output {args.output} is a model; choose another path")
+    place, name = place_of(args.output), shown(args.output)
+    if isinstance(place, Path) and (place.is_fifo() or place.is_char_device()):
+        return place.open("wb")
+    target = writable_target(args.output)
+    inputs = [args.model, *(file[0] for file in find_files(args.data))]
+    exists = first_bytes(target, 1) is not None
+    if exists and any(same_file(target, place_of(each)) for each in inputs):
+        raise InputError(f"--output {name} is one of the inputs; choose another path")
+    if is_model(target):
+        raise InputError(f"--output {name} is a model; choose another path")
     return replacing(target)
 
 

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from aangel.base.errors import InputError, JobError, printable
+from aangel.base.urls import without_secrets
 
 _FOLDER = "AANGEL_JOB_FOLDER"
 _STOP_TIMEOUT_S = 60
@@ -37,7 +38,9 @@ def start(arguments: Sequence[str]) -> None:
             break
     own = list(arguments)
     own.remove("--detach")
-    (folder / "command").write_bytes(os.fsencode(shlex.join(["aangel", *own])))
+    (folder / "command").write_bytes(
+        os.fsencode(shlex.join(["aangel", *map(without_secrets, own)]))
+    )
     with (folder / "log").open("ab") as log, (folder / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         job = subprocess.Popen(

@@ -7,8 +7,9 @@ from typing import Any
 from aangel.base.errors import AangelError, JobError
 from aangel.base.threads import Compute
 from aangel.launch import checkpoint_traffic
-from aangel.launch.checkpoint_files import Checkpoints
+from aangel.launch.checkpoint_files import Checkpoints, Start
 from aangel.launch.contact import CLIENT
+from aangel.launch.direct_shards import DirectShards
 from aangel.launch.submission import Submission
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
@@ -35,7 +36,7 @@ class Attempt:
         submission: Submission,
         job: Job,
         files: Checkpoints | None,
-        start: tuple[int, Any] | None,
+        start: Start | None,
     ) -> None:
         self.submission, self.number, self.saved = submission, new_number(), 0
         self._job, self._files, self._start = job, files, start
@@ -76,6 +77,7 @@ class Attempt:
     async def _save_often(self, master: Connection, files: Checkpoints) -> None:
         now, asked = asyncio.get_running_loop().time, self.submission.options.checkpoint_seconds
         cost_s, serial, uneven = 0.0, 0, 0
+        direct = DirectShards(master, self.number, self._warn)
         while True:
             await asyncio.sleep(asked or max(_DEFAULT_INTERVAL_S, _INTERVAL_PER_COST * cost_s))
             try:
@@ -87,7 +89,7 @@ class Attempt:
                 if states:
                     began, step = now(), states[0][0]
                     facts = {"lanes": len(states), "step": step}
-                    await checkpoint_traffic.save(self._client, files, states, facts)
+                    await checkpoint_traffic.save(self._client, files, states, facts, direct)
                     cost_s, self.saved = now() - began, self.saved + 1
                     self.tell({"kind": "checkpoint", "step": step, "seconds": cost_s})
             except ConnectionLost as error:
@@ -95,12 +97,12 @@ class Attempt:
                 return
             except (OSError, AangelError) as error:
                 cause = getattr(error, "strerror", None) or error
-                self.tell(
-                    {
-                        "kind": "warning",
-                        "message": f"a checkpoint failed, and training goes on: {cause}",
-                    }
-                )
+                self._warn(f"a checkpoint failed, and training goes on: {cause}")
+            for message in files.take_warnings():
+                self._warn(message)
+
+    def _warn(self, message: str) -> None:
+        self.tell({"kind": "warning", "message": message})
 
     def _fail(self, error: Exception) -> None:
         if self._running and not self._running.done():

@@ -1,182 +1,152 @@
-"""Checkpoints as files: immutable shards, then a manifest. See docs/formats.md."""
+"""A job's checkpoints: which are whole, and which are kept. See docs/formats.md."""
 
 import contextlib
-import fcntl
+import io
 import json
-import os
-import re
-import tempfile
+import secrets
 import zlib
-from collections.abc import Callable, Generator, Iterator
-from pathlib import Path
-from typing import IO, Any
+from collections.abc import Callable, Generator
+from typing import Any, TypeVar
 
-import msgpack
-import numpy as np
-
-from aangel.base.errors import InputError
-from aangel.data.files import whole_checksum
+from aangel.base.errors import InputError, JobError
+from aangel.base.threads import Compute
+from aangel.node.checkpoint_stores import Nameless, Store
+from aangel.node.shards import MANIFEST, Label, checksum_of, listed, packed, unpacked
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest"
-_NAME = re.compile(r"_aangel-(\d+)\.(manifest|lanes|server-\d+)")
-_ARRAY, _ANY_TEXT = 1, "surrogateescape"
 _KEPT = 2
 
-
-def _pack_array(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape, value.tobytes()]))
-
-
-def _unpack_array(_: int, packed: bytes) -> Any:
-    dtype, shape, data = msgpack.unpackb(packed)
-    return np.frombuffer(data, dtype).reshape(shape)
-
-
-def _file_name(serial: int, part: str) -> str:
-    return f"_aangel-{serial}.{part}"
-
-
-class Shard:
-    """One file of entries that is being written."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.checksum = file, 0
-
-    def write(self, entry: Any) -> None:
-        data = msgpack.packb(entry, default=_pack_array, unicode_errors=_ANY_TEXT)
-        self.checksum = zlib.crc32(data, self.checksum)
-        self._file.write(data)
+R = TypeVar("R")
+Start = tuple[Label, dict[str, Any]]
+"""A checkpoint that is whole, and its manifest."""
 
 
 class Checkpoints:
-    """In a folder, or without one in files that have no name and so cannot be left behind.
+    """Its methods block, and are for one thread at a time."""
 
-    Its methods block, and are for one thread at a time.
-    """
+    def __init__(self, store: Store, fingerprint: dict[str, str]) -> None:
+        self.store, self._fingerprint = store, fingerprint
+        self._whole: list[Label] = []
+        self._warnings: list[str] = []
 
-    def __init__(self, folder: str | None, fingerprint: dict[str, str]) -> None:
-        if folder and "://" in folder:
-            raise InputError(f"checkpoints need a folder on this machine, not a URL; got {folder}")
-        self._folder = Path(folder).expanduser() if folder else None
-        self._fingerprint = fingerprint
-        self._nameless: dict[tuple[int, str], IO[bytes]] = {}
-        self._lock, self._made = -1, False
-        self._whole: list[int] = []
-        if self._folder:
-            self._claim(self._folder)
+    async def run(self, compute: Compute, method: Callable[..., R], *arguments: Any) -> R:
+        """How a loop calls the others."""
+        return await self.store.threads(compute).to_the_end(method, *arguments)
 
-    def new_serial(self) -> int:
-        return 1 + max((serial for serial, _ in self._files()), default=0)
+    def claim(self, fresh: bool) -> None:
+        """A job that is refused takes nothing from one that is running."""
+        try:
+            for label in () if fresh else self._committed():
+                if manifest := self._manifest(label):
+                    self._refuse_foreign(manifest)
+            self.store.claim()
+            self._remove(lambda _: fresh)
+        except JobError as error:
+            raise InputError(f"cannot keep checkpoints in {error}") from None
 
-    @contextlib.contextmanager
-    def writing(self, serial: int, part: str) -> Iterator[Shard]:
-        if not self._folder:
-            nameless = self._nameless[serial, part] = tempfile.TemporaryFile()  # noqa: SIM115
-            yield Shard(nameless)
-            nameless.flush()
-            return
-        path = self._folder / _file_name(serial, part)
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            yield Shard(file)
-            file.flush()
-            os.fsync(file.fileno())
+    def take_warnings(self) -> list[str]:
+        """Those since the last call. They wait here because only the loop may tell the user."""
+        warnings, self._warnings = self._warnings, []
+        return warnings
 
-    def commit(self, serial: int, checksums: dict[str, int], facts: dict[str, Any]) -> None:
+    def new_label(self) -> Label:
+        self._yield_to_newcomer()
+        newest = max((label.serial for label, _ in listed(self.store)), default=0)
+        return Label(newest + 1, secrets.token_hex(6))
+
+    def commit(self, label: Label, checksums: dict[str, int], facts: dict[str, Any]) -> None:
         """Make it count, and remove all but it and the one before."""
+        if not self.store.is_ours():
+            raise JobError(f"another job has taken over {self.store.where}")
+        if absent := self._absent(label, checksums):
+            raise JobError(f"{label.file(absent[0])} is missing from {self.store.where}")
         manifest = {"format": FORMAT_VERSION, "fingerprint": self._fingerprint, "shards": checksums}
         text = json.dumps(manifest | facts)
-        with self.writing(serial, _MANIFEST) as shard:
-            shard.write([text, zlib.crc32(text.encode())])
-        if self._folder:
-            os.fsync(self._lock)
-        self._whole = [*self._whole, serial][-_KEPT:]
-        self.remove(lambda other: other not in self._whole)
+        with self.store.writing(label.file(MANIFEST)) as write:
+            write(packed([text, zlib.crc32(text.encode())]))
+        self._whole = [*self._whole, label][-_KEPT:]
+        self._tidy(lambda other: other not in self._whole)
 
-    def latest(self, warn: Callable[[str], None]) -> tuple[int, dict[str, Any]] | None:
-        """The newest that is whole, and its manifest."""
-        for serial in sorted(
-            (each for each, part in self._files() if part == _MANIFEST), reverse=True
-        ):
-            if manifest := self._verified(serial):
-                self._whole = [*(each for each in self._whole if each < serial), serial]
-                return serial, manifest
-            warn(f"checkpoint {serial} is damaged, so the job goes on from an earlier point")
+    def abandon(self, label: Label) -> None:
+        """Unless it counts. What cannot be removed now goes with the next commit."""
+        if label not in self._whole:
+            with contextlib.suppress(OSError, JobError):
+                self._remove(lambda other: other == label)
+
+    def latest(self) -> Start | None:
+        """The newest that is whole."""
+        self._yield_to_newcomer()
+        for label in self._committed():
+            if manifest := self._verified(label):
+                self._whole = [*(each for each in self._whole if each < label), label]
+                return label, manifest
+            self._warnings.append(
+                f"checkpoint {label.serial} is damaged, so the job goes on from an earlier point"
+            )
         return None
 
-    def entries(self, serial: int, part: str) -> Generator[Any, None, None]:
-        with self._reading(serial, part) as file:
-            settings = {"strict_map_key": False, "max_buffer_size": 0, "unicode_errors": _ANY_TEXT}
-            yield from msgpack.Unpacker(file, read_size=1 << 22, ext_hook=_unpack_array, **settings)
+    def entries(self, label: Label, part: str) -> Generator[Any, None, None]:
+        with self.store.reading(label.file(part)) as file:
+            yield from unpacked(file)
 
-    def remove(self, which: Callable[[int], bool] = lambda _: True) -> None:
+    def retire(self) -> None:
+        self._tidy(lambda _: True)
+
+    def _yield_to_newcomer(self) -> None:
+        if not self.store.is_ours():
+            self._warnings.append(
+                f"another job has taken over {self.store.where}; this one goes on with "
+                "checkpoints in temporary files, from which a rerun cannot resume"
+            )
+            self.store, self._whole = Nameless(), []
+
+    def _tidy(self, which: Callable[[Label], bool]) -> None:
+        """A result or a new checkpoint is not given up for the sake of old files."""
+        try:
+            if self.store.is_ours():
+                self._remove(which)
+        except (OSError, JobError) as error:
+            self._warnings.append(f"old checkpoints could not be removed: {error}")
+
+    def _remove(self, which: Callable[[Label], bool]) -> None:
         """Manifests go first, so that none is ever without its shards."""
-        for serial, part in sorted(self._files(), key=lambda file: file[1] != _MANIFEST):
-            if which(serial) and self._folder:
-                (self._folder / _file_name(serial, part)).unlink(missing_ok=True)
-            elif which(serial):
-                with contextlib.suppress(OSError):  # It may hold bytes that a full disk refused.
-                    self._nameless.pop((serial, part)).close()
+        for label, part in sorted(listed(self.store), key=lambda file: file[1] != MANIFEST):
+            if which(label):
+                self.store.remove(label.file(part))
 
-    def close(self) -> None:
-        if not self._folder:
-            self.remove()
-            return
-        if self._made:
-            with contextlib.suppress(OSError):  # It has checkpoints, or others' files.
-                self._folder.rmdir()
-        os.close(self._lock)
+    def _committed(self) -> list[Label]:
+        """Newest first."""
+        return sorted((each for each, part in listed(self.store) if part == MANIFEST), reverse=True)
 
-    def _claim(self, folder: Path) -> None:
+    def _absent(self, label: Label, checksums: dict[str, int]) -> list[str]:
+        present = listed(self.store)
+        return [part for part in checksums if (label, part) not in present]
+
+    def _manifest(self, label: Label) -> dict[str, Any] | None:
         try:
-            self._made = not folder.exists()
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-            self._lock = os.open(folder, os.O_RDONLY)
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise InputError(f"another job is using the checkpoints in {folder}") from None
-        except OSError as error:
-            raise InputError(f"cannot keep checkpoints in {folder}: {error.strerror}") from None
-
-    def _files(self) -> list[tuple[int, str]]:
-        if not self._folder:
-            return list(self._nameless)
-        matches = (_NAME.fullmatch(path.name) for path in self._folder.iterdir())
-        return [(int(match[1]), match[2]) for match in matches if match]
-
-    def _reading(self, serial: int, part: str) -> contextlib.AbstractContextManager[IO[bytes]]:
-        if self._folder:
-            return (self._folder / _file_name(serial, part)).open("rb")
-        self._nameless[serial, part].seek(0)
-        return contextlib.nullcontext(self._nameless[serial, part])
-
-    def _verified(self, serial: int) -> dict[str, Any] | None:
-        try:
-            ((text, checksum),) = self.entries(serial, _MANIFEST)
+            with self.store.reading(label.file(MANIFEST)) as file:
+                content = file.read()
+            ((text, checksum),) = unpacked(io.BytesIO(content))
             manifest: dict[str, Any] = json.loads(text)
-            if zlib.crc32(text.encode()) != checksum:
-                return None
+            return manifest if zlib.crc32(text.encode()) == checksum else None
         except (ValueError, TypeError, OSError):
             return None
+
+    def _verified(self, label: Label) -> dict[str, Any] | None:
+        if not (manifest := self._manifest(label)):
+            return None
         self._refuse_foreign(manifest)
+        shards = manifest["shards"]
         try:
-            sound = all(
-                self._checksum(serial, part) == each for part, each in manifest["shards"].items()
+            sound = not self._absent(label, shards) and all(
+                checksum_of(self.store, label.file(part)) == each for part, each in shards.items()
             )
         except OSError:
             return None
         return manifest if sound else None
 
-    def _checksum(self, serial: int, part: str) -> int:
-        with self._reading(serial, part) as file:
-            return whole_checksum(file)
-
     def _refuse_foreign(self, manifest: dict[str, Any]) -> None:
-        where = f"the checkpoint in {self._folder}"
+        where = f"the checkpoint in {self.store.where}"
         if manifest["format"] != FORMAT_VERSION:
             raise InputError(
                 f"{where} has format version {manifest['format']}; "

@@ -1,55 +1,55 @@
 """Moves a checkpoint's tables between the servers and its files, on any number of servers."""
 
 import contextlib
+import functools
 from typing import Any
 
 from aangel.launch.checkpoint_files import Checkpoints
+from aangel.launch.direct_shards import DirectShards
+from aangel.node.checkpoint_stores import Remote
+from aangel.node.shards import LANES, Label, server_part, write_shard
 from aangel.ps.client import Client
 from aangel.ps.partition import places_by_server
 
-LANES = "lanes"
-
 
 async def save(
-    client: Client, files: Checkpoints, states: list[Any], facts: dict[str, Any]
+    client: Client,
+    files: Checkpoints,
+    states: list[Any],
+    facts: dict[str, Any],
+    direct: DirectShards | None = None,
 ) -> None:
     """Write the servers' snapshot and the lanes' states. A failure leaves no trace."""
-    serial, checksums, compute = files.new_serial(), {}, client.compute
-
-    async def write(part: str, next_entry: Any) -> None:
-        with contextlib.ExitStack() as stack:
-            shard = stack.enter_context(files.writing(serial, part))
-            while (entry := await next_entry()) is not None:
-                await compute.to_the_end(shard.write, entry)
-            await compute.to_the_end(stack.close)
-        checksums[part] = shard.checksum
 
     async def next_state() -> Any:
         return states.pop(0) if states else None
 
+    sources: dict[str, Any] = {LANES: next_state}
+    for rank, server in enumerate(client.servers):
+        sources[server_part(rank)] = functools.partial(server.call, "snapshot")
+    compute, checksums = client.compute, {}
+    label = await files.run(compute, files.new_label)
     try:
-        await write(LANES, next_state)
-        for rank, server in enumerate(client.servers):
-            await write(f"server-{rank}", lambda server=server: server.call("snapshot"))
+        if direct and isinstance(files.store, Remote):
+            checksums = await direct.write(files.store, label)
+        for part, source in sources.items():
+            if part not in checksums:
+                checksums[part] = await write_shard(files.store, label.file(part), source, compute)
+        await files.run(compute, files.commit, label, checksums, facts)
     except BaseException:
-        files.remove(lambda other: other == serial)
-        raise
-    try:
-        await compute.to_the_end(files.commit, serial, checksums, facts)
-    except OSError:
-        files.remove(lambda other: other == serial)
+        await files.run(compute, files.abandon, label)
         raise
 
 
 async def restore(
-    client: Client, files: Checkpoints, serial: int, manifest: dict[str, Any]
+    client: Client, files: Checkpoints, label: Label, manifest: dict[str, Any]
 ) -> list[Any]:
     """Put the tables back, and return the lanes' states."""
     servers, compute = client.servers, client.compute
     for part in manifest["shards"].keys() - {LANES}:
-        entries = files.entries(serial, part)
+        entries = files.entries(label, part)
         with contextlib.closing(entries):
-            while entry := await compute.to_the_end(next, entries, None):
+            while entry := await files.run(compute, next, entries, None):
                 if entry[0] == "table":
                     name = entry[1][1][0]
                     await client.call_all("create", *entry[1])
@@ -63,7 +63,7 @@ async def restore(
                     ]
                     for call in calls:
                         await call
-    return await compute.to_the_end(lambda: list(files.entries(serial, LANES)))
+    return await files.run(compute, lambda: list(files.entries(label, LANES)))
 
 
 def _by_server(record: list[Any], servers: int) -> list[list[Any]]:

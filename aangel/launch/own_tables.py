@@ -15,6 +15,7 @@ from aangel.launch import checkpoint_traffic
 from aangel.launch.checkpoint_files import Checkpoints
 from aangel.launch.session import Session
 from aangel.net.failures import ConnectionLost
+from aangel.node.checkpoint_stores import Nameless
 from aangel.ps.client import Client
 from aangel.ps.meetings import SNAPSHOT
 
@@ -27,7 +28,7 @@ class OwnTables:
 
     def __init__(self, session: Session, perform: Perform) -> None:
         self._session, self._perform = session, perform
-        self._files, self._connections = Checkpoints(None, {}), contextlib.AsyncExitStack()
+        self._files, self._connections = Checkpoints(Nameless(), {}), contextlib.AsyncExitStack()
         self._using_files, self._serials = asyncio.Lock(), itertools.count(1)
         self._keeper: asyncio.Task[None] | None = None
 
@@ -43,7 +44,7 @@ class OwnTables:
             self._keeper.cancel()
             await asyncio.gather(self._keeper, return_exceptions=True)
         await self._connections.aclose()
-        self._files.close()
+        self._files.store.close()
 
     async def _attach(self) -> Client:
         await self._connections.aclose()
@@ -83,7 +84,7 @@ class OwnTables:
         lane = await self._attach()
         for request in list(self.client.requests.values()):
             await lane.call_all("create", *request)
-        if start := await lane.compute.to_the_end(self._files.latest, lambda _: None):
+        if start := await lane.compute.to_the_end(self._files.latest):
             await checkpoint_traffic.restore(lane, self._files, *start)
         self._lane = lane
         self.client.reconnect(lane.servers, news if self.client.requests else None)

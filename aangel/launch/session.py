@@ -15,6 +15,7 @@ from aangel.launch.nodes import Nodes
 from aangel.launch.submission import Submission
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
+from aangel.node.checkpoint_stores import store_at
 from aangel.program import Job
 from aangel.ps.client import Client, attached
 
@@ -35,13 +36,16 @@ class Session:
         if job.borrowed or not (self.nodes.can_fail or options.checkpoint):
             return await self._until_done(submission, job, None)
         fingerprint = await compute(submission.fingerprint) if options.checkpoint else {}
-        with contextlib.closing(Checkpoints(options.checkpoint, fingerprint)) as files:
-            if options.fresh:
-                await compute.to_the_end(files.remove)
+        files = Checkpoints(store_at(options.checkpoint), fingerprint)
+        try:
+            await files.run(compute, files.claim, options.fresh)
             identity = new_number() if self.nodes.can_fail else None
             result = await self._until_done(submission, job._replace(identity=identity), files)
-            await compute.to_the_end(files.remove)
+            await files.run(compute, files.retire)
+            _pass_on_warnings(files, submission)
             return result
+        finally:
+            await files.run(compute, files.store.close)
 
     async def _until_done(self, submission: Submission, job: Job, files: Checkpoints | None) -> Any:
         tell, restarts, failure = submission.on_event or (lambda _: None), 0, None
@@ -52,12 +56,10 @@ class Session:
                 if failure and (not files or restarts > submission.options.max_restarts):
                     again = f"; gave up after {restarts - 1} restarts" if restarts > 1 else ""
                     raise JobError(f"{cause}{again}")
-                damage: list[str] = []
-                start = (
-                    await self.compute.to_the_end(files.latest, damage.append) if files else None
-                )
-                for message in damage:
-                    tell({"kind": "warning", "message": message})
+                start = None
+                if files:
+                    start = await files.run(self.compute, files.latest)
+                    _pass_on_warnings(files, submission)
                 if cause or start:
                     tell({"kind": "restart", "cause": cause, "step": start and start[1]["step"]})
                 lanes = job.lanes or len(threads) * (submission.options.threads or min(threads))
@@ -110,3 +112,9 @@ class Session:
         if number not in self._attempts:
             raise ConnectionLost("the job was stopped")
         return self._attempts[number]
+
+
+def _pass_on_warnings(files: Checkpoints, submission: Submission) -> None:
+    for message in files.take_warnings():
+        if submission.on_event:
+            submission.on_event({"kind": "warning", "message": message})

@@ -106,6 +106,21 @@ class Master:
             return []
         return None if step is None or any(None in own for own in states) else _by_lane(states)
 
+    async def on_write_shards(
+        self, _: Connection, number: int, skipped: list[int], *where: Any
+    ) -> list[Any]:
+        """Each rank and its answer. A failure waits for the others, so none is left writing."""
+        servers = self._roster.everyone("server")
+        ranks = [rank for rank in range(len(servers)) if rank not in skipped]
+        answers = await _outcomes([servers[rank] for rank in ranks], "write_shard", number, *where)
+        for answer in answers:
+            if isinstance(answer, BaseException):
+                raise answer
+        return list(zip(ranks, answers, strict=True))
+
+    async def on_stop_writing(self, _: Connection, number: int) -> None:
+        await _outcomes(self._roster.present("server"), "stop_writing", number)
+
     def on_release(self, _: Connection, number: int, identity: int | None = None) -> None:
         """Stop the job if it still runs, and free its tables; with its `identity`, its data too."""
         self._clients.pop(number, None)
@@ -129,6 +144,15 @@ class Master:
 
 async def _call_all(members: list[Member], *call: Any) -> list[Any]:
     return await asyncio.gather(*(member.connection.call(*call) for member in members))
+
+
+async def _outcomes(members: list[Member], *call: Any) -> list[Any]:
+    """Each member's answer or failure."""
+
+    async def ask(member: Member) -> Any:
+        return await member.connection.call(*call)
+
+    return await asyncio.gather(*map(ask, members), return_exceptions=True)
 
 
 def _by_lane(by_worker: list[list[Any]]) -> list[Any]:

@@ -1,12 +1,18 @@
 """A server: holds its partitions of each running job's tables."""
 
+import asyncio
+import functools
+from collections.abc import Callable
 from typing import Any
 
-from aangel.base.threads import Compute
+from aangel.base.errors import JobError
+from aangel.base.threads import WAITING, Compute
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.net.network import Listener, Network
+from aangel.node.checkpoint_stores import Remote
 from aangel.node.member import Member, Seat
+from aangel.node.shards import Label, server_part, write_shard
 from aangel.program import Job
 from aangel.ps.service import TableService
 
@@ -18,6 +24,7 @@ class ServerNode(Member):
         super().__init__(seat, network, compute)
         self._jobs: dict[int, TableService] = {}
         self._listener: Listener | None = None
+        self._writing: dict[int, asyncio.Task[int | str]] = {}
 
     async def serve(self) -> None:
         try:
@@ -46,7 +53,30 @@ class ServerNode(Member):
     def on_standstill(self, _: Connection, number: int) -> dict[int, str]:
         return self._jobs[number].standstill() if number in self._jobs else {}
 
+    def on_write_shard(
+        self, master: Connection, number: int, url: str, token: str, label: list[Any]
+    ) -> "asyncio.Task[int | str]":
+        """Write the job's snapshot. Answers with its checksum, or why the URL is out of reach."""
+        if number not in self._jobs or self.rank is None:
+            raise ConnectionLost("the job was stopped")
+        entries = functools.partial(self._jobs[number].on_snapshot, master)
+        name = Label(*label).file(server_part(self.rank))
+        writing = asyncio.create_task(_write(Remote(url, token), name, entries))
+        self._writing[number] = writing
+        writing.add_done_callback(lambda _: self._writing.pop(number, None))
+        return writing
+
+    async def on_stop_writing(self, _: Connection, number: int) -> None:
+        if writing := self._writing.get(number):
+            writing.cancel()
+            await asyncio.wait([writing])
+
     def on_release(self, _: Connection, number: int, identity: int | None) -> None:
+        self._drop(number)
+
+    def _drop(self, number: int) -> None:
+        if writing := self._writing.get(number):
+            writing.cancel()
         if job := self._jobs.pop(number, None):
             job.close()
 
@@ -56,5 +86,14 @@ class ServerNode(Member):
         return self._listener.address
 
     def _drop_jobs(self) -> None:
-        while self._jobs:
-            self._jobs.popitem()[1].close()
+        for number in list(self._jobs):
+            self._drop(number)
+
+
+async def _write(store: Remote, name: str, entries: Callable[[], Any]) -> int | str:
+    try:
+        if not await WAITING(store.is_ours):
+            return f"at {store.where} it does not find what the client put there"
+    except JobError as error:
+        return str(error)
+    return await write_shard(store, name, entries, WAITING)

@@ -16,8 +16,8 @@ class RecoveryOptions(Options):
     """These change no result, so a model does not record them."""
 
     checkpoint: str | None = text(
-        "Folder for checkpoints, from which the same job resumes",
-        "a path on this machine",
+        "Where to keep checkpoints, from which the same job resumes",
+        "a folder on this machine or a URL",
         unset="temporary files, for a job of several processes",
     )
     checkpoint_seconds: float | None = real(
