@@ -8,9 +8,11 @@ import aangel.api
 from aangel.base.kernel import link_kernels
 from aangel.launch.cluster import EmbeddedCluster
 from benchmarks.inputs import SHARED
+from tests.s3 import confine_s3_clients, s3, s3_head_start, s3_server  # noqa: F401
 
 
 def pytest_sessionstart():
+    confine_s3_clients()
     link_kernels()  # So that no test's output depends on whether it ran first.
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 import scipy.sparse as sp
 
 from aangel import cli
@@ -70,6 +71,21 @@ def sparse_features(random, rows=4000, columns=300, density=0.05) -> sp.csr_matr
 
 def coin_flips(random, margins) -> np.ndarray:
     return (random.random(len(margins)) < 1 / (1 + np.exp(-margins))).astype(int)
+
+
+def fingerprint(model):
+    return model.weights_.tobytes(), model.intercept_.tobytes(), model.history_
+
+
+def nodes_of(role, parent=None):
+    found = []
+    for child in (parent or psutil.Process()).children(recursive=True):
+        try:
+            if ["aangel.node", role] == child.cmdline()[3:5]:
+                found.append(child)
+        except psutil.Error:
+            pass
+    return found
 
 
 def wait_until(condition, timeout_s=20):

@@ -23,7 +23,14 @@ from aangel.launch.submission import Submission
 from aangel.net.secret import write_secret
 from aangel.program import Adam, Job, JobOptions
 from tests.simulated_crashes import under_crashes
-from tests.support import coin_flips, sparse_features, wait_until, write_libsvm
+from tests.support import (
+    coin_flips,
+    fingerprint,
+    nodes_of,
+    sparse_features,
+    wait_until,
+    write_libsvm,
+)
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +38,6 @@ def data():
     random = np.random.default_rng(0)
     x = sparse_features(random, 3000, 60, 0.2)
     return x, coin_flips(random, x @ random.normal(size=60))
-
-
-def fingerprint(model):
-    return model.weights_.tobytes(), model.intercept_.tobytes(), model.history_
 
 
 SOLVERS = {
@@ -106,17 +109,6 @@ def test_a_users_program_counts_each_step_once_in_any_mode(sync):
         for steps, marks, moments in results:
             assert (steps, marks, moments) == (40, [1] * 205, unbroken[0][2])
     assert any(event["kind"] == "restart" and event["step"] for event in events)
-
-
-def nodes_of(role, parent=None):
-    found = []
-    for child in (parent or psutil.Process()).children(recursive=True):
-        try:
-            if ["aangel.node", role] == child.cmdline()[3:5]:
-                found.append(child)
-        except psutil.Error:
-            pass
-    return found
 
 
 class Struck:
@@ -202,7 +194,7 @@ def interrupted(data, folder, cluster=None, **options):
         Training(
             "logistic", *data, checkpoint=folder, cluster=cluster, on_event=on_event, **options
         ).wait()
-    return sorted(folder.glob("*.manifest"), key=lambda path: int(path.stem.partition("-")[2]))
+    return sorted(folder.glob("*.manifest"), key=lambda path: int(path.stem.split("-")[1]))
 
 
 def rerun(data, folder, **options):
@@ -327,8 +319,3 @@ def test_an_included_folder_ships_no_secret(tmp_path):
     write_secret(str(tmp_path / "cluster.secret"))
     shipped = shipping.pack([str(tmp_path)])["files"]
     assert "modules/wanted.py" in shipped and "modules/cluster.secret" not in shipped
-
-
-def test_a_url_is_no_checkpoint_folder(data):
-    with pytest.raises(InputError, match="not a URL"):
-        rerun(data, "s3://bucket/x")
