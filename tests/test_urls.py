@@ -1,6 +1,8 @@
 """Models, predictions and checkpoints at a URL."""
 
 import asyncio
+import contextlib
+import io
 import os
 import re
 import subprocess
@@ -12,6 +14,7 @@ import fsspec
 import numpy as np
 import psutil
 import pytest
+from fsspec.implementations.memory import MemoryFile
 
 import aangel
 from aangel import InputError, JobError
@@ -111,6 +114,8 @@ def test_only_a_model_is_replaced_by_one_and_never_by_predictions(data, model, f
     for name in ("model", "other"):
         model.save(f"{folder}/{name}")
     before, predict = contents(folder), ("predict", f"{folder}/model", data, "--output")
+    with pytest.raises(InputError, match="folder's name has"):
+        model.save("memory://run[1]/model")
     with pytest.raises(InputError, match="notes exists and is not an aangel model"):
         model.save(f"{folder}/notes")
     assert "it is a folder" in refusal("train", "logistic", data, "--model", folder)
@@ -120,6 +125,15 @@ def test_only_a_model_is_replaced_by_one_and_never_by_predictions(data, model, f
     assert "is not an aangel model" in refusal("inspect", f"{folder}/notes")
     assert "o such file" in refusal("inspect", f"{folder}/absent")
     assert contents(folder) == before
+
+
+def test_a_back_end_may_take_a_buffers_length_for_its_size(model, monkeypatch):
+    def write_as_sftp_does(file, data):
+        return io.BytesIO.write(file, bytes(data)[: len(data)])
+
+    monkeypatch.setattr(MemoryFile, "write", write_as_sftp_does)
+    model.save(url := f"memory://{uuid.uuid4().hex}")
+    assert fingerprint(aangel.load(url)) == fingerprint(model)
 
 
 def test_one_object_has_several_urls(s3):
@@ -342,10 +356,12 @@ def test_a_job_that_ends_while_servers_write_leaves_nothing(monkeypatch):
     url, write = f"memory://{uuid.uuid4().hex}", Remote.writing
     begun, stopped = threading.Event(), threading.Event()
 
+    @contextlib.contextmanager
     def held_up(store, name):
         begun.set()
         assert stopped.wait(20)
-        return write(store, name)
+        with write(store, name) as append:
+            yield append
 
     async def stop_writing(server, *request):
         asyncio.get_running_loop().call_soon(stopped.set)

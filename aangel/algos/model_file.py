@@ -41,7 +41,8 @@ def write(path: PathLike, description: dict[str, Any], arrays: dict[str, Array])
     with replacing(model_target(path)) as file:
         file.write(_PREFIX.pack(_MAGIC, FORMAT_VERSION, zlib.crc32(header), len(header)) + header)
         for array in arrays.values():
-            file.write(array.ravel().data)
+            # As bytes, because some back ends take the length of a buffer for its size.
+            file.write(array.ravel().view(np.uint8).data)
             file.write(bytes(-array.nbytes % _ALIGNMENT))
 
 

@@ -90,6 +90,8 @@ def _rehearse(url: str) -> None:
         system, path = filesystem(url)
         if url.endswith("/") or system.isdir(path):
             raise IsADirectoryError("it is a folder")
+        if set(posixpath.dirname(path)) & set("*?["):  # fsspec's move would expand it.
+            raise ValueError("its folder's name has *, ? or [")
         with _moving_to(system, trial := _neighbour(path)) as file:
             file.write(b"\n")
         system.rm_file(trial)
