@@ -16,8 +16,9 @@ from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.api import Training
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError, suggestion
-from aangel.data.batches import as_paths, is_mappings
 from aangel.data.matrix import is_sparse
+from aangel.data.options import DataOptions
+from aangel.data.sources import as_paths, is_frame, is_mappings
 
 
 class _Estimator(BaseEstimator):
@@ -53,9 +54,11 @@ class _Estimator(BaseEstimator):
         sample_weight: Any = None,
         valid: Any = None,
         init_model: Any = None,
+        **data_options: Any,
     ) -> Self:
-        """Train on a matrix and labels, or on LIBSVM paths. `valid` is (X, y) or paths.
+        """Train on paths, a table, or X and y. `valid` takes the same forms, or (X, y).
 
+        `data_options`, such as `label`, override those of the constructor.
         With `init_model`, go on from that, inheriting the options that are at their defaults here.
         """
         initial = getattr(init_model, "model_", init_model)
@@ -67,6 +70,7 @@ class _Estimator(BaseEstimator):
             for name, value in self._options().items()
             if name not in declared or not _is_default(value, declared[name].default)
         }
+        options |= _checked_names(data_options)
         return self._train(
             X, y, sample_weight=sample_weight, valid=valid, init_model=initial, **options
         )
@@ -76,12 +80,18 @@ class _Estimator(BaseEstimator):
 
     @available_if(_goes_on)
     def partial_fit(
-        self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        sample_weight: Any = None,
+        **data_options: Any,
     ) -> Self:
         """One more pass, over new rows. If the first batch lacks a class, give all `classes`."""
         options = self._options() | {"epochs": 1, "early_stopping_rounds": None, "tol": None}
+        options |= _checked_names(data_options)
         extras = {"classes": classes, "init_model": vars(self).get("model_")}
-        if (width := vars(self).get("n_features_in_")) and not as_paths(X):
+        if (width := vars(self).get("n_features_in_")) and not self._has_own_columns(X):
             if len(shape := np.shape(X)) != 2 or shape[1] < width:
                 self._checked(X)  # Refuses it in scikit-learn's words.
         return self._train(X, y, sample_weight=sample_weight, **extras, **options)
@@ -91,28 +101,34 @@ class _Estimator(BaseEstimator):
         return {name: getattr(self, name) for name in names}
 
     def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
-        if not as_paths(X):
+        by_columns = any(arguments.get(name) for name in ("categorical", "cross", "ignore", "id"))
+        if not self._has_own_columns(X):
             if y is None:
                 raise InputError("this estimator requires y to be passed, but the target y is None")
-            if not hasattr(X, "columns"):
+            if not by_columns:
                 X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
+        if y is not None and not as_paths(X) and not hasattr(y, "name"):
             y = column_or_1d(labels.as_array(y), warn=True)
         model = Training(self._algorithm, X, y, **arguments).wait()
         assert isinstance(model, LinearModel)
         self.model_ = model
-        found = {"n_features_in_": model.width, "feature_names_in_": model.columns}
+        named = model.schema and not model.schema.headless and model.width
+        names = (
+            [column.name for column in model.schema.features] if model.schema and named else None
+        )
+        found = {"n_features_in_": model.width, "feature_names_in_": names}
         for name, value in found.items():
             self.__dict__.pop(name, None)
             if value is not None:
                 setattr(self, name, value if isinstance(value, int) else np.array(value, object))
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self._fitted().predict(self._checked(X))
+    def predict(self, X: Any, **reading: Any) -> Array:
+        return self._fitted().predict(self._checked(X), **reading)
 
-    def evaluate(self, X: Any, y: Any = None) -> dict[str, float]:
+    def evaluate(self, X: Any, y: Any = None, **reading: Any) -> dict[str, float]:
         """The metrics of `aangel evaluate`."""
-        return self._fitted().evaluate(self._checked(X), y)
+        return self._fitted().evaluate(self._checked(X), y, **reading)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, which `aangel.load` and the command line read."""
@@ -125,6 +141,10 @@ class _Estimator(BaseEstimator):
     @property
     def intercept_(self) -> Any:
         return self._fitted().intercept_
+
+    @property
+    def feature_names_(self) -> list[str]:
+        return self._fitted().feature_names_
 
     @property
     def history_(self) -> list[dict[str, float]]:
@@ -151,8 +171,15 @@ class _Estimator(BaseEstimator):
             check_is_fitted(self)
         return self.model_
 
+    def _has_own_columns(self, X: Any) -> bool:
+        """Whether the model checks it, where scikit-learn would want a matrix of numbers."""
+        schema = getattr(vars(self).get("model_"), "schema", None)
+        return bool(
+            is_mappings(X) or as_paths(X) or is_frame(X) or (schema and not schema.is_plain)
+        )
+
     def _checked(self, X: Any) -> Any:
-        if is_mappings(X) or as_paths(X) or hasattr(X, "columns"):
+        if self._has_own_columns(X):
             return X
         # scikit-learn's checks take far longer than scoring a row, so plain matrices skip them.
         plain = (type(X) is np.ndarray or is_sparse(X)) and X.dtype.kind == "f" and X.ndim == 2
@@ -160,6 +187,12 @@ class _Estimator(BaseEstimator):
             if X.shape[1] == vars(self).get("n_features_in_", X.shape[1]):
                 return X
         return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
+
+
+def _checked_names(data_options: dict[str, Any]) -> dict[str, Any]:
+    for name in data_options.keys() - (known := DataOptions.declared()).keys():
+        raise InputError(f"fit takes no {name}{suggestion(name, known)}")
+    return data_options
 
 
 def _is_default(value: Any, default: Any) -> bool:
@@ -177,15 +210,15 @@ class _Classifier(ClassifierMixin, _Estimator):
             y = np.where(np.isin(y, (-1, 0)), self.classes_[0], y)
         return float(super().score(X, y, sample_weight))
 
-    def decision_function(self, X: Any) -> Array:
-        return self._fitted().decision_function(self._checked(X))
+    def decision_function(self, X: Any, **reading: Any) -> Array:
+        return self._fitted().decision_function(self._checked(X), **reading)
 
 
 class LogisticRegression(_Classifier, algorithm="logistic"):
     """Logistic regression, binary or multinomial."""
 
-    def predict_proba(self, X: Any) -> Array:
-        return self._fitted().predict_proba(self._checked(X))
+    def predict_proba(self, X: Any, **reading: Any) -> Array:
+        return self._fitted().predict_proba(self._checked(X), **reading)
 
     def predict_log_proba(self, X: Any) -> Array:
         with np.errstate(divide="ignore"):

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, SGDClassifier
 from sklearn.metrics import log_loss
 
 import aangel
-from aangel.data.batches import map_files
+from aangel.data.batches import Feed, Wanted
 from benchmarks import inputs
 from benchmarks.measure import (
     AANGEL,
@@ -63,7 +63,11 @@ def parse():
 
     def ours():
         # Kept in memory, as XGBoost keeps its matrix.
-        return list(map_files(lambda rows: [part.copy() for part in rows], [path]))
+        return list(
+            Feed(None, None, 0, None).map(
+                lambda rows: [part.copy() for part in rows], path, Wanted()
+            )
+        )
 
     def theirs():
         with warnings.catch_warnings(action="ignore"):

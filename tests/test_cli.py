@@ -148,7 +148,7 @@ def test_a_terminal_gets_progress_bars(folder):
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
         os.close(theirs)
         shown = b""
-        while b"100%" not in shown or b"reading" not in shown:
+        while b"100%" not in shown or b"loading" not in shown:
             shown += (more := os.read(ours, 1 << 16))
             assert more
     os.close(ours)

@@ -83,8 +83,6 @@ def test_data_frames(folder):
     assert model.history_[-1]["valid_rmse"] == pytest.approx(
         model.evaluate(frame, y)["rmse"], abs=1e-5
     )
-    with pytest.raises(InputError, match="column 'when' holds datetime"):
-        model.fit(frame.assign(when=pd.Timestamp("2020-01-01")), y)
 
 
 @pytest.mark.parametrize("optimizer", [None, "adagrad"])

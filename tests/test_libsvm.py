@@ -7,13 +7,14 @@ import scipy.sparse as sp
 from sklearn.datasets import load_svmlight_file
 
 from aangel import InputError
-from aangel.data import files
-from aangel.data.batches import map_files
+from aangel.data.batches import Feed, Wanted
 from aangel.data.block import BlockBuilder
 from aangel.data.deal import Deal
-from aangel.data.files import Text, find_files
+from aangel.data.files import find_files
 from aangel.data.libsvm import LibsvmReader
+from aangel.data.options import ReadingOptions
 from aangel.data.rows import Rows
+from aangel.data.text import Text
 
 
 def read(*paths) -> list[tuple[float, list[tuple[int, float]]]]:
@@ -23,7 +24,8 @@ def read(*paths) -> list[tuple[float, list[tuple[int, float]]]]:
         spans = zip(rows.labels.tolist(), rows.starts, rows.starts[1:], strict=False)
         return [(label, entries[start:stop]) for label, start, stop in spans]
 
-    return [row for batch in map_files(listed, list(paths)) for row in batch]
+    batches = Feed(None, None, 0, None).map(listed, list(paths), Wanted(ReadingOptions("libsvm")))
+    return [row for batch in batches for row in batch.result]
 
 
 def assert_read_as_by_sklearn(path):
@@ -119,7 +121,6 @@ def test_ids_span_64_bits_and_labels_are_optional(tmp_path):
         (b"1e999 3:1", "expected one finite number as the label"),
         (b"1 3:1\r0 4:1", "lines must end in LF or CRLF"),
         (b"1 \x1b[2J:1", r'expected index:value, found "\x1b[2J:1"'),
-        (b"\x1f\x8b\x08", "expected LIBSVM text in UTF-8, found a gzip file"),
     ],
 )
 def test_the_first_broken_line_is_named(tmp_path, line, message):
@@ -129,10 +130,9 @@ def test_the_first_broken_line_is_named(tmp_path, line, message):
         read(tmp_path)
 
 
-def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_LINE_BYTES", 1 << 20)
-    (tmp_path / "data").write_text("1 1:1\n1" + " 1:1" * 2_000_000)
-    with pytest.raises(InputError, match="line 2: longer than 1 MB"):
+def test_a_line_past_the_limit_is_refused(tmp_path):
+    (tmp_path / "data").write_bytes(b"1 1:1\n1" + b" 1:1" * (1 << 26) + b" 1:1" * 100_000)
+    with pytest.raises(InputError, match="line 2: longer than 256 MB"):
         read(tmp_path)
 
 

@@ -6,7 +6,8 @@ import pytest
 import aangel
 from aangel.algos.linear import descent, program
 from aangel.algos.linear.options import OPTIONS
-from aangel.data.files import find_files
+from aangel.data.options import DataOptions
+from aangel.launch.intake import program_inputs
 from aangel.net.sockets import SocketLink
 from tests.support import run_program
 
@@ -56,7 +57,7 @@ def job_arguments(epochs):
         "numbered": [],
         "weight_unit": 1,
         "partial": False,
-        **dict.fromkeys(("width", "columns", "initial")),
+        **dict.fromkeys(("width", "schema", "format", "initial")),
     }
 
 
@@ -66,7 +67,7 @@ def wide_file(tmp_path_factory):
     path = tmp_path_factory.mktemp("wide") / "data"
     rows = np.arange(400_000).reshape(8000, 50).tolist()
     path.write_text("".join(f"{row[0] % 3 % 2} {':1 '.join(map(str, row))}:1\n" for row in rows))
-    return {"train": {"files": find_files([path])}}
+    return {"train": program_inputs({"train": path}, DataOptions())["train"].described}
 
 
 async def measured_training(worker, arguments):

@@ -2,12 +2,17 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from aangel.algos import model_file
 from aangel.base.arrays import Array
 from aangel.base.version import __version__
+from aangel.data import vocabulary
+from aangel.data.encoding import Encoding
+from aangel.data.schema import Schema
 from aangel.program import JobOptions, Outcome, Worker
 
 INITIAL_MODEL = "initial model"
@@ -28,15 +33,27 @@ class Model(ABC):
         self.best_iteration_: int = description["best_iteration"]
         """The place in `history_` of the round that the model is from."""
         self.width: int | None = description["width"]
-        """The columns of the matrix that it was trained on, if it was."""
-        self.columns: list[str] | None = description["columns"]
-        """Their names, if it was a data frame."""
+        """The feature columns of the matrix or table that it was trained on, if it was."""
+        self.schema = Schema.of(description["schema"]) if description["schema"] else None
+        self.form: str | None = description["format"]
+        """Settles how to read lines of whole numbers."""
 
     def save(self, path: str | os.PathLike[str]) -> None:
         model_file.write(path, {**self._description, "written_by": __version__}, self._arrays)
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         return type(self), (self._description, self._arrays)
+
+    def feature_names(self, keys: Array) -> list[str]:
+        """In the user's words, such as `age`, `city=Lima` or `time.hour=7`."""
+        if not self.schema:
+            return [str(key) for key in keys.tolist()]
+        encoding = Encoding(self.schema)
+        categories = vocabulary.category_names(self.schema, self._arrays, keys.astype(np.uint64))
+        return [categories.get(key) or encoding.name_of(key) or str(key) for key in keys.tolist()]
+
+    def vocabularies(self) -> list[list[Array]]:
+        return [vocabulary.of_model(self._arrays)] if self.schema else []
 
     @abstractmethod
     def recall(self) -> tuple[Any, list[Array]]:
@@ -48,11 +65,11 @@ class Model(ABC):
         return {name: value for name, value in self.options.items() if name not in own}
 
     @abstractmethod
-    def predict(self, features: Any) -> Array: ...
+    def predict(self, features: Any, **reading: Any) -> Array: ...
 
     @abstractmethod
     def evaluate(
-        self, features: Any, labels: Any = None, drop_missing_labels: bool = False
+        self, features: Any, labels: Any = None, drop_missing_labels: bool = False, **reading: Any
     ) -> dict[str, float]: ...
 
     @abstractmethod
@@ -60,8 +77,10 @@ class Model(ABC):
         """The header of `aangel predict`."""
 
     @abstractmethod
-    def predict_table(self, features: Any) -> Iterator[list[Array]]:
-        """The columns of `aangel predict`, batch by batch."""
+    def predict_table(
+        self, features: Any, **reading: Any
+    ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
+        """The id columns and then the columns of `aangel predict`, batch by batch."""
 
     @abstractmethod
     def inspect(self, top: int) -> Iterator[str]:
@@ -75,5 +94,6 @@ class Algorithm(NamedTuple):
     classifies: bool
     program: Callable[[Worker, Any], Awaitable[Any]]
     """Its arguments are the algorithm's name, the options, and the client's facts on the data."""
-    collect: Callable[[Outcome], Awaitable[Model]]
+    collect: Callable[[Outcome, Model | None], Awaitable[Model]]
+    """Also gets the initial model."""
     model: type[Model]

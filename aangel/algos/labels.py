@@ -8,8 +8,7 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.base.errors import InputError
-
-MAX_CLASSES = 10_000
+from aangel.data.schema import CATEGORY, MAX_CLASSES, NUMBER
 
 
 def plain(label: Any) -> Any:
@@ -107,12 +106,16 @@ class Classes:
         # A label read from a file is a number, and one typed in a flag is text.
         for label, number in list(self._numbers.items()):
             self._numbers.setdefault(str(label), number)
+            if str(label).lower() in ("true", "false"):
+                self._numbers.setdefault(str(label).lower(), number)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def number(self, label: Any, what: str) -> int:
-        for spelling in (label, str(label), str(label).removeprefix("+").removesuffix(".0")):
+        text = str(label)
+        truth = text.lower() if text.lower() in ("true", "false") else text
+        for spelling in (label, text, text.removeprefix("+").removesuffix(".0"), truth):
             if spelling in self._numbers:
                 return self._numbers[spelling]
         known = shown(self.labels)
@@ -123,6 +126,11 @@ class Classes:
         found = distinct(labels)
         numbers = np.array([self.number(label, what) for label in found], np.int64)
         return numbers.take(places(np.array(found, labels.dtype), labels))
+
+    @property
+    def kind(self) -> str:
+        """Of a table's column that has such labels."""
+        return CATEGORY if isinstance(self.labels[0], str) else NUMBER
 
     def weights(self, class_weight: Any, totals: Array) -> F64:
         """Each class's weight, given the weight of its rows in all."""

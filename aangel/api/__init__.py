@@ -11,7 +11,7 @@ __all__ = ["Training", "load", "train"]
 
 
 async def train(algorithm: str, features: Any, labels: Any = None, **options: Any) -> Model:
-    """Train on LIBSVM files, folders or globs, or on a matrix and its labels.
+    """Train on files, folders, globs or URLs, on a data frame, or on a matrix and its labels.
 
     `options` are the algorithm's, and `sample_weight`, `valid`, `init_model`, `classes`, `cluster`
     and `on_event`. The work happens away from the caller's loop, and cancelling the task ends it.

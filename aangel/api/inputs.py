@@ -8,23 +8,28 @@ from aangel.algos import labels
 from aangel.algos.algorithm import Model
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
-from aangel.data.batches import as_paths
-from aangel.data.matrix import as_matrix, column_names
+from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
+from aangel.data.sources import as_paths
 from aangel.launch.inputs import Input, as_pair
+from aangel.launch.intake import Intake, height_of
 
 
 class Inputs:
     """The training and validation data of one job. An initial model fixes classes and columns."""
 
-    def __init__(self, classifies: bool, initial: Model | None, classes: Any) -> None:
-        self._classifies, self._initial = classifies, initial
+    def __init__(
+        self, classifies: bool, initial: Model | None, classes: Any, options: DataOptions
+    ) -> None:
+        self._classifies = classifies
         self.named: dict[str, Input] = {}
         self.numbered: list[str] = []
         """The inputs whose labels the lanes get as class numbers."""
         self.weight_unit = 1.0
-        self.width = initial.width if initial else None
-        self.columns = initial.columns if initial else None
+        earlier = (
+            (not initial.schema, initial.schema, initial.width, initial.form) if initial else ()
+        )
+        self.intake = Intake(options, True, not classifies, *earlier)
         self.classes: labels.Classes | None = None
         if classes is not None:
             if not classifies:
@@ -40,42 +45,26 @@ class Inputs:
             self.classes = fixed
 
     def add_training(self, features: Any, found: Any, weights: Any) -> None:
-        if as_paths(features):
-            self.width = self.columns = None  # A file may bring any id.
-        elif names := column_names(features):
-            known = self.columns or []
-            self.columns = known + [name for name in names if name not in known]
         self._add("train", features, found, weights)
 
     def add_validation(self, valid: Any) -> None:
         self._add("valid", *as_pair(valid), None)
 
     def _add(self, name: str, features: Any, found: Any, weights: Any) -> None:
-        if paths := as_paths(features):
+        if as_paths(features):
             if found is not None or weights is not None:
-                raise InputError("files bring their own labels; give no y or sample_weight")
-            self.named[name] = Input.of_files(paths)
+                raise InputError(
+                    "files bring their own labels and weights; give no y or sample_weight"
+                )
+            self.named[name] = self.intake.add(name, features)
             return
-        matrix = as_matrix(features, self.columns)
-        if found is None:
-            raise InputError("valid must be paths or (X, y)" if name == "valid" else "y is missing")
-        rows, width = matrix.shape
+        rows = height_of(features)
         if not rows:
-            raise InputError(f"the {name} matrix has no rows")
-        if name == "valid" and self.width not in (None, width):
-            raise InputError(f"the training data has {self.width} columns, but valid has {width}")
-        if name == "train":
-            self._widen(width)
-        numbers = self._numbers(name, labels.as_vector(found, rows, "y"))
-        self.named[name] = Input.of_matrix(matrix, numbers, self._weights(weights, rows))
-
-    def _widen(self, width: int) -> None:
-        if self.width and width < self.width:
-            raise InputError(f"the initial model has {self.width} columns; got only {width}")
-        if self.width or not self._initial:
-            self.width = width
-        if self.columns and len(self.columns) != width:
-            self.columns = None
+            raise InputError(f"the {name} data has no rows")
+        numbers = None if found is None else self._numbers(name, labels.as_vector(found, rows, "y"))
+        if isinstance(label := getattr(found, "name", None), str):
+            self.intake.label_name = label
+        self.named[name] = self.intake.add(name, features, numbers, self._weights(weights, rows))
 
     def _numbers(self, name: str, found: Array) -> F64:
         if self._classifies and name == "train" and not self.classes:

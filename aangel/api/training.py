@@ -47,7 +47,7 @@ class Training:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
         if not isinstance(cluster, Cluster | None):
             raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
-        inputs = Inputs(self._algorithm.classifies, initial, classes)
+        inputs = Inputs(self._algorithm.classifies, initial, classes, chosen)
         inputs.add_training(features, labels, sample_weight)
         if valid is not None:
             inputs.add_validation(valid)
@@ -62,13 +62,15 @@ class Training:
             "classes": inputs.classes.labels if inputs.classes else None,
             "partial": bool(initial) or classes is not None,
             "initial": facts,
-            **{
-                name: vars(inputs)[name] for name in ("numbered", "weight_unit", "width", "columns")
-            },
+            "numbered": inputs.numbered,
+            "weight_unit": inputs.weight_unit,
+            "width": inputs.intake.width,
+            "format": inputs.intake.form,
+            "schema": inputs.intake.schema and inputs.intake.schema.stored(),
         }
         job = self.cluster.job(self._algorithm.program, arguments, self.inputs, chosen)
         self.submission = Submission(job, self.inputs, self._on_event, chosen, self._collect)
-        self._save_as = save_as
+        self._save_as, self._initial = save_as, initial
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
 
@@ -80,7 +82,7 @@ class Training:
         return self.cluster.wait(self.run)
 
     async def _collect(self, outcome: Outcome) -> Model:
-        model = await self._algorithm.collect(outcome)
+        model = await self._algorithm.collect(outcome, self._initial)
         if self._save_as:  # Within the job, so that a failure leaves its checkpoints.
             await outcome.compute.to_the_end(model.save, self._save_as)
         return model

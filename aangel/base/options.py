@@ -4,6 +4,7 @@ import dataclasses
 import math
 import numbers
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
@@ -84,6 +85,28 @@ def text(meaning: str, allowed: str, **details: Any) -> Any:
     return declare(Option(meaning, allowed, accept, str, **details))
 
 
+def names(meaning: str, allowed: str = "column names, such as a,b", **details: Any) -> Any:
+    def accept(value: Any) -> list[str]:
+        listed = value.split(",") if isinstance(value, str) else list(value)
+        _require(all(isinstance(each, str | numbers.Integral) for each in listed))
+        return [str(each) for each in listed if each != ""]
+
+    return declare(Option(meaning, allowed, accept, str, **details))
+
+
+def size(meaning: str, **details: Any) -> Any:
+    def accept(value: Any) -> int:
+        if isinstance(value, str):
+            found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", value.strip().lower())
+            if not found:
+                raise ValueError
+            value = float(found[1]) * 1024 ** " kmgt".index(found[2] or " ")
+        _require(isinstance(value, numbers.Real) and 1 << 20 <= float(value) < 1 << 62)
+        return int(value)
+
+    return declare(Option(meaning, "a size from 1MB, such as 500MB or 2GB", accept, str, **details))
+
+
 def switch(meaning: str) -> Any:
     def accept(value: Any) -> bool:
         _require(value in (True, False))
@@ -110,3 +133,7 @@ class Options:
 
     def as_dict(self) -> dict[str, Any]:
         return dict(vars(self))
+
+    def only(self, kind: type["Options"]) -> dict[str, Any]:
+        """The values of those options that a base class declares."""
+        return {name: getattr(self, name) for name in kind.declared()}

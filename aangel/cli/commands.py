@@ -25,6 +25,7 @@ from aangel.cli.clusters import cluster_of
 from aangel.cli.csv_output import body_lines, header_line
 from aangel.cli.display import Display, describe_data, describe_round
 from aangel.data.files import find_files
+from aangel.data.options import ReadingOptions
 from aangel.launch.cluster import EmbeddedCluster
 from aangel.program import JobOptions
 
@@ -89,9 +90,11 @@ def secret(args: Namespace) -> None:
 def predict(args: Namespace) -> None:
     model, rows = load(args.model), 0
     with _output(args) as file, Display() if args.output else contextlib.nullcontext() as display:
-        for columns in model.predict_table(args.data):
-            header = b"" if rows else header_line(model.prediction_columns())
-            file.write(header + body_lines(columns))
+        for ids, columns in model.predict_table(args.data, **given(args, ReadingOptions)):
+            if not rows:
+                file.write(header_line([*(names := list(ids)), *model.prediction_columns()]))
+            carried = [ids.get(name, [""] * len(columns[0])) for name in names]
+            file.write(body_lines(carried, columns))
             rows += len(columns[0])
             if display:
                 display.progress("predicting", rows, None)
@@ -117,7 +120,9 @@ def evaluate(args: Namespace) -> None:
     model = load(args.model)
     with Display() as display:
         display.progress("evaluating", 0, None)
-        metrics = model.evaluate(args.data, drop_missing_labels=args.drop_missing_labels)
+        metrics = model.evaluate(
+            args.data, None, args.drop_missing_labels, **given(args, ReadingOptions)
+        )
     if args.json:
         print(json.dumps(metrics))
         return
@@ -132,5 +137,5 @@ def inspect(args: Namespace) -> None:
     chosen = (f"{name}={value}" for name, value in model.options.items() if value is not None)
     kept = describe_round(model.history_[model.best_iteration_])
     lines = [ALGORITHMS[model.algorithm].summary, f"options: {' '.join(chosen)}"]
-    lines += [*describe_data(model.data), f"kept: {kept}", *model.inspect(args.top)]
+    lines += [*describe_data(model.data, model.schema), f"kept: {kept}", *model.inspect(args.top)]
     print(*map(printable, lines), sep="\n")

@@ -11,6 +11,7 @@ import numpy as np
 from aangel.base.arrays import Array
 
 _FORMULA = re.compile(r"(?![-+]?\d+(\.\d+)?\Z)\s*[-+=@]|[\t\r]")
+_SPECIAL = re.compile(r'[-+=@",\t\r\n]')
 
 
 def text_cell(value: Any) -> str:
@@ -24,13 +25,20 @@ def header_line(names: Sequence[str]) -> bytes:
     return (",".join(map(text_cell, names)) + "\n").encode()
 
 
-def body_lines(columns: Sequence[Array]) -> bytes:
-    cells, formats = np.empty((len(columns[0]), len(columns)), object), []
+def body_lines(ids: Sequence[list[str]], columns: Sequence[Array]) -> bytes:
+    cells, formats = np.empty((len(columns[0]), len(ids) + len(columns)), object), ["%s"] * len(ids)
+    for place, texts in enumerate(ids):
+        suspect = _SPECIAL.search("\0".join(texts))
+        cells[:, place] = (
+            [text_cell(each) if _SPECIAL.search(each) else each for each in texts]
+            if suspect
+            else texts
+        )
     for place, column in enumerate(columns):
         if column.dtype.kind == "U":
             labels, numbers = np.unique(column, return_inverse=True)
             column = np.array([text_cell(label) for label in labels], object)[numbers]
-        cells[:, place] = column
+        cells[:, len(ids) + place] = column
         # Predictions keep every digit, as one may be a label; the rest need no more than nine.
         formats.append("%.9g" if place and column.dtype.kind == "f" else "%s")
     # One format call for the batch is several times faster than one for each row.

@@ -5,13 +5,40 @@ import time
 from typing import Any, Self
 
 from aangel.base.errors import printable
+from aangel.data.encoding import source_name
+from aangel.data.schema import CROSS, FEATURE, ID, IGNORED, LOG, MISSING, Schema
 
 _ROUND_INTERVAL_S = 1.0
-_MOST_CLASSES_SHOWN = 12
+_MOST_CLASSES_SHOWN, _MOST_COLUMNS_SHOWN = 12, 100
+_DERIVED = {LOG: "with its logarithm", MISSING: "with a mark for gaps"}
 
 
-def describe_data(data: dict[str, Any]) -> list[str]:
+def describe_columns(schema: Schema) -> list[str]:
+    made: dict[str, list[str]] = {}
+    for operation, ((name, _), *_) in schema.transforms:
+        if operation in _DERIVED:
+            made.setdefault(name, []).append(_DERIVED[operation])
+    shown = [
+        column
+        for place, column in enumerate(schema.columns)
+        if place < _MOST_COLUMNS_SHOWN or column.role != FEATURE
+    ]
+    width, lines = min(40, max(len(column.name) for column in shown)), []
+    for name, role, kind, _ in shown[: 2 * _MOST_COLUMNS_SHOWN]:
+        details = "" if role in (ID, IGNORED) else ", ".join([kind, *made.get(name, ())])
+        lines.append(f"  {name:<{width}}  {role:<7}  {details}".rstrip())
+    if (others := len(schema.columns) - len(lines)) > 0:
+        lines.append(f"  and {others:,} more columns")
+    crosses = (sources for operation, sources in schema.transforms if operation == CROSS)
+    return [
+        *lines,
+        *(f"  {':'.join(map(source_name, each)):<{width}}  feature  cross" for each in crosses),
+    ]
+
+
+def describe_data(data: dict[str, Any], schema: Schema | None) -> list[str]:
     lines = [f"read {data['rows']:,} rows with {data['features']:,} features"]
+    lines += describe_columns(schema) if schema else []
     if "classes" not in data:
         centre, scale = data["label_centre"], data["label_scale"]
         return [*lines, f"labels: numbers around {centre:.6g}, with a spread of {scale:.6g}"]
@@ -61,7 +88,8 @@ class Display:
         if event["kind"] == "progress":
             self.progress(event["stage"], event["done"], event["total"])
         elif event["kind"] == "data":
-            print(*map(printable, describe_data(event)), sep="\n", file=sys.stderr)
+            schema = Schema.of(event["schema"]) if event.get("schema") else None
+            print(*map(printable, describe_data(event, schema)), sep="\n", file=sys.stderr)
         elif event["kind"] == "warning" and "message" in event:
             print(f"aangel: {printable(event['message'])}", file=sys.stderr)
         elif event["kind"] == "restart":

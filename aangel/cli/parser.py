@@ -11,9 +11,10 @@ from aangel.base.flags import add_options
 from aangel.base.version import __version__
 from aangel.cli import commands, detached
 from aangel.cli.clusters import add_cluster_flags
+from aangel.data.options import ReadingOptions
 from aangel.program import JobOptions
 
-_DATA = "LIBSVM files, folders or globs"
+_DATA = "files, folders, globs or URLs"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -68,6 +69,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         verb.add_argument("model", metavar="MODEL")
     for verb in (predict, evaluate):
         verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+        add_options(verb, ReadingOptions)
     predict.add_argument("--output", metavar="FILE", help="default: standard output")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--drop-missing-labels", action="store_true", help="skip unlabelled rows")

@@ -1,59 +1,163 @@
 """Any input as batches in its own order, scored on all cores: what prediction reads."""
 
-import os
-import threading
+import functools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.threads import available_cpus
-from aangel.data.files import Text, find_files
-from aangel.data.libsvm import LibsvmReader, spans_in_order
-from aangel.data.matrix import csr_parts
-from aangel.data.rows import Rows
+from aangel.data.converter import Converter
+from aangel.data.guess import Tables, positional
+from aangel.data.matrix import as_matrix, csr_parts, is_sparse, parts_of_mappings
+from aangel.data.notation import Notation
+from aangel.data.options import ReadingOptions
+from aangel.data.records import content_of_records
+from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, Rows
+from aangel.data.schema import ID, VECTOR, Schema
+from aangel.data.selection import Selection, refuse_bare
+from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 
 T = TypeVar("T")
 R = TypeVar("R")
+DEFAULT_READING = ReadingOptions()
 _BATCH_ENTRIES = 1 << 19
 _NO_LABELS = np.empty(0)
-_LISTS, _MAPPINGS, _PATHS = (list, tuple), (dict, Mapping), (str, os.PathLike)
+_NO_STARTS = np.zeros(1, np.int64)
 
 
-def as_paths(data: Any) -> list[str | os.PathLike[str]] | None:
-    """The files, folders and globs that `data` names, if that is what it is."""
-    if isinstance(data, _PATHS):
-        return [data]
-    listed = isinstance(data, _LISTS) and data and isinstance(data[0], _PATHS)
-    return list(data) if listed else None
+class Scored(NamedTuple, Generic[R]):
+    result: R
+    labels: Array = _NO_LABELS
+    """Those that came with the rows. None or NaN is missing."""
+    ids: Mapping[str, list[str]] = {}
 
 
-def is_mappings(data: Any) -> bool:
-    return isinstance(data, _LISTS) and bool(data) and isinstance(data[0], _MAPPINGS)
+class Wanted(NamedTuple):
+    """What to read beside the features."""
+
+    options: ReadingOptions = DEFAULT_READING
+    label_kind: str | None = None
+    ids: bool = False
 
 
-def map_files(function: Callable[[Rows], R], paths: list[Any]) -> Iterator[R]:
-    """`function` must not keep the rows that it is given."""
-    text, local, found = Text(find_files(paths)), threading.local(), False
+class Feed:
+    """Gives a model rows with the keys that training gave them."""
 
-    def read(span: tuple[int, int]) -> tuple[int, R]:
-        if not hasattr(local, "reader"):
-            local.reader = LibsvmReader(text)
-        rows = local.reader.read([span])
-        return rows.height, function(rows)
+    def __init__(
+        self, schema: Schema | None, width: int | None, span: int, form: str | None
+    ) -> None:
+        """`span` is one more than the largest id, and `form` the training files' format."""
+        self._schema, self._width, self._span, self._form = schema, width, span, form
 
-    for height, result in _in_order(read, spans_in_order(text)):
-        if height:
+    def map(self, function: Callable[[Rows], R], data: Any, wanted: Wanted) -> Iterable[Scored[R]]:
+        """`function` must not keep its rows. They are sparse, or else only `dense`."""
+        schema = self._schema
+        if is_mappings(data):
+            if schema is None or (schema.is_plain and not _has_names(data[0])):
+                return [Scored(function(Rows(*parts_of_mappings(data), _NO_LABELS)))]
+            if not wanted.label_kind and (converter := self._record_converter):
+                return [Scored(function(_rows_of_records(data, converter, wanted.options)))]
+        elif paths := as_paths(data):
+            return self._map_files(function, paths, wanted)
+        elif not is_frame(data) and (schema is None or schema.is_plain or is_sparse(data)):
+            refuse_bare(schema, "a sparse matrix")
+            return self._map_matrix(function, as_matrix(data))
+        from aangel.data.frames import Frame
+
+        frame = Frame.of_any(data, schema, wanted.options, "the data")
+        return list(self._map_tables(function, frame, wanted)) or _refuse_empty("the data")
+
+    @functools.cached_property
+    def _record_converter(self) -> Converter | None:
+        assert self._schema
+        has_vector = any(column.kind == VECTOR for column in self._schema.features)
+        return None if has_vector else Converter(Selection(self._schema, labelled=False))
+
+    def _map_matrix(self, function: Callable[[Rows], R], matrix: Any) -> Iterable[Scored[R]]:
+        if self._width not in (None, matrix.shape[1]):
+            raise InputError(f"the model has {self._width} columns; got {matrix.shape[1]}")
+        if not is_sparse(matrix):
+            return [
+                Scored(
+                    function(Rows(_NO_STARTS, NO_IDS, NO_VALUES, _NO_LABELS, NO_WEIGHTS, matrix))
+                )
+            ]
+        return map(Scored, _map_csr(function, matrix))
+
+    def _map_files(
+        self, function: Callable[[Rows], R], paths: list[Any], wanted: Wanted
+    ) -> Iterator[Scored[R]]:
+        def score(piece: Callable[[], Any]) -> Scored[R] | None:
+            return Scored(function(rows), rows.labels.copy()) if (rows := piece()).height else None
+
+        reader, found = open_files(paths, wanted.options, self._form), False
+        if reader.has_columns:
+            batches = self._map_tables(function, reader, wanted)
+        else:
+            refuse_bare(self._schema, str(reader.text), wanted.options)
+            batches = filter(None, _in_order(score, reader.pieces(None)))
+        for batch in batches:
             found = True
-            yield result
-    if not found:
-        raise InputError(f"{text}: no rows found")
+            yield batch
+        if not found:
+            _refuse_empty(str(reader.text))
+
+    def _map_tables(
+        self, function: Callable[[Rows], R], source: Tables, wanted: Wanted
+    ) -> Iterator[Scored[R]]:
+        options, labelled = wanted.options, bool(wanted.label_kind)
+        schema = self._schema or positional(
+            source, options, self._width or self._span, self._width is not None, labelled
+        )
+        schema = schema.with_label(options.label, wanted.label_kind)
+        ids = options.id or [column.name for column in schema.having(ID)]
+        selection = Selection(
+            schema, labelled, ids if wanted.ids else (), optional_ids=not options.id
+        )
+        converter = Converter(selection)
+
+        def score(piece: Callable[[], Any]) -> Scored[R] | None:
+            from aangel.data.arrow import as_text
+
+            if not (table := piece()).height:
+                return None
+            rows, _, names = converter.convert(table)
+            carried = {
+                name: as_text(table.columns[name], name).to_pylist()
+                for name in selection.ids
+                if name in table.columns
+            }
+            labels = _spelled(rows.labels, names) if names else rows.labels
+            return Scored(function(converter.encoding.encode(rows).sparse()), labels, carried)
+
+        return filter(None, _in_order(score, source.pieces(selection)))
 
 
-def map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
+def _refuse_empty(where: str) -> Any:
+    raise InputError(f"{where}: no rows found")
+
+
+def _has_names(record: Mapping[Any, Any]) -> bool:
+    return any(isinstance(key, str) and not key.isdigit() for key in record)
+
+
+def _rows_of_records(records: Sequence[Any], converter: Converter, options: ReadingOptions) -> Rows:
+    content = content_of_records(records, converter.names)
+    converted = converter.convert_content(content, "record {}".format, Notation(options))
+    return converter.encoding.encode(converted.rows).sparse()
+
+
+def _spelled(labels: Array, names: dict[float, str]) -> Array:
+    found, places = np.unique(labels, return_inverse=True)
+    return np.array([names.get(number) for number in found.tolist()], object)[places]
+
+
+def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
     """The batches share the matrix's entries, so their `starts` do not begin at 0."""
     starts, ids, values = csr_parts(matrix)
     floats = values.dtype == np.float32 or values.dtype == np.float64

@@ -1,5 +1,6 @@
 """Rows in the form that training reads: shuffled, tidy, and over small dense column numbers."""
 
+from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from aangel.base.arrays import F32, F64, I64, U32, Arena, Array, Ids, Layout, Sc
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import kernel
 from aangel.base.keymap import KeyMap, narrowest
-from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones
+from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones, dense_layout
 
 NewIds = Annotated[Array, Layout(("uint64", "uint32"))]
 
@@ -26,6 +27,13 @@ class Block(NamedTuple):
     @property
     def height(self) -> int:
         return len(self.labels)
+
+    def is_full(self, width: int) -> bool:
+        """Whether each row has the columns 0 to `width` in order, zeros included."""
+        if not self.height or len(self.values) != self.height * width:
+            return False
+        columns = dense_layout(self.height, width)[1]
+        return self.columns is columns or np.array_equal(self.columns, columns)
 
     def rows_within(self, columns: int, first_row: int = 0) -> int:
         """The first row from `first_row` that needs more than the first `columns` columns."""
@@ -98,28 +106,49 @@ class BlockBuilder:
         self._random, self._labelled_only = random, labelled_only
         self._scratch, self._arena, self._known = Scratch(), Arena(), KeyMap(load=0.3)
 
-    def build(self, rows: Rows) -> tuple[Block, Array]:
-        """The block, and the key of each column."""
+    def build(self, rows: Rows, lasting: bool = True) -> tuple[Block, Array]:
+        """The block, and the key of each column. One that is not `lasting` is soon let go of."""
+        take = self._arena.take if lasting else np.empty
         order = self._random.permutation(rows.height)
         if len(rows.weights):
             order = order[rows.weights[order] > 0]
         if self._labelled_only:
             order = order[~np.isnan(rows.labels[order])]
-        starts = self._arena.take(len(order) + 1, np.int64)
+        weights = rows.weights[order] if len(rows.weights) else NO_WEIGHTS
+        labels = rows.labels.take(order, out=take(len(order), np.float64), mode="clip")
+        if len(order) and _is_worth_keeping_dense(rows.dense):
+            shape = (len(order), rows.dense.shape[1])
+            values = take(shape[0] * shape[1], np.float32)
+            rows.dense.take(order, axis=0, out=values.reshape(shape), mode="clip")
+            keys = np.arange(shape[1], dtype=np.uint32)
+            return Block(*dense_layout(*shape), values, labels, weights), keys
+        starts, columns, values, keys = self._entries(rows.sparse(), order, take)
+        return Block(starts, columns, values, labels, weights), keys
+
+    def _entries(
+        self, rows: Rows, order: I64, take: Callable[..., Array]
+    ) -> tuple[Array, Array, Array, Array]:
+        starts = take(len(order) + 1, np.int64)
         ids = self._scratch("ids", len(rows.ids), narrowest(rows.ids))
         values = self._scratch("values", len(rows.ids), np.float32)
         disorder = _reorder(rows.starts, rows.ids, rows.values, order, starts, ids, values)
         self._known.clear()
-        columns = self._known.add(ids[: starts[-1]], self._arena.take(int(starts[-1]), np.uint32))
+        columns = self._known.add(ids[: starts[-1]], take(int(starts[-1]), np.uint32))
         found = self._known.keys
-        keys = self._arena.take(found.size, found.dtype)
+        keys = take(found.size, found.dtype)
         keys[:] = found
         if disorder:
             if not len(rows.values):
                 values.fill(1)
             _sum_repeats(starts, columns, values, np.full(len(keys), -1))
         values = values[: starts[-1]] if len(rows.values) or disorder else NO_VALUES
-        weights = rows.weights[order] if len(rows.weights) else NO_WEIGHTS
         values = NO_VALUES if all_ones(values) else values.copy()
-        labels = rows.labels.take(order, out=self._arena.take(len(order), np.float64), mode="clip")
-        return Block(starts, columns[: starts[-1]], values, labels, weights), keys
+        return starts, columns[: starts[-1]], values, keys
+
+
+def _is_worth_keeping_dense(dense: Array) -> bool:
+    """Such a block holds values alone. Indicators are not kept so, as they need no values."""
+    sample = dense[:: 1 + len(dense) // 16]
+    return bool(
+        2 * np.count_nonzero(sample) > sample.size and ((sample != 0) & (sample != 1)).any()
+    )

@@ -1,76 +1,135 @@
-"""Input files, read as one long text of whole lines."""
+"""The files that paths, globs and URLs name, and whether two hosts see the same ones."""
 
-import bisect
 import functools
 import glob
-import itertools
 import os
+import re
 import stat
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import IO, Any
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, NamedTuple
+from urllib.parse import unquote
 
-import numpy as np
-
-from aangel.base.arrays import Bytes, Scratch
+from aangel.base import urls
 from aangel.base.errors import InputError
+from aangel.base.places import place_of, shown
 
-MAX_LINE_BYTES = 1 << 28
-PADDING = 64
-"""Newlines after any text that we hand out, so that kernels may read in words past its end."""
-_NEWLINE = 10
 _SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
+_MAGIC = re.compile(r"[*?[]")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+_Found = tuple[str, int, Sequence[str]]
+"""A path, its size, and its parts below what the user named."""
 
 
-def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[tuple[str, int]]:
-    """The path and size of each file that the files, folders and globs name, in a fixed order."""
-    found = []
+class File(NamedTuple):
+    path: str
+    """Absolute, or a URL."""
+    size: int
+    partition: dict[str, str]
+    """The cells that folders such as `country=NZ` give all its rows."""
+
+
+def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[File]:
+    """In a fixed order."""
+    files = []
     for pattern in patterns:
-        expanded = os.path.expanduser(pattern)  # noqa: PTH111
-        if os.path.lexists(expanded):
-            paths = list(_walk(Path(expanded)))
-        else:
-            matches = sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
-            if not matches:
-                raise InputError(f"{pattern}: no such file or folder")
-            named = Path(expanded).parts
-            wanted = (
-                path
-                for path in map(Path, matches)
-                if not any(_is_metadata(Path(part)) for part in path.parts if part not in named)
-            )
-            paths = list(dict.fromkeys(file for path in wanted for file in _walk(path)))
-        if not paths:
-            raise InputError(f"{pattern} holds no files")
-        found += [(str(path.absolute()), _size(path)) for path in paths]
-    return found
+        name = str(place_of(pattern)) if urls.is_url(pattern) else os.fspath(pattern)
+        found = list(_at_url(name) if urls.is_url(name) else _on_disk(name))
+        if not found:
+            raise InputError(f"{shown(name)} holds no files")
+        files += [File(path, size, _partition(below[:-1])) for path, size, below in found]
+    return files
 
 
-def _is_metadata(path: Path) -> bool:
-    return path.name.startswith((".", "_"))  # .DS_Store, _SUCCESS, and the like
+def _partition(folders: Sequence[str]) -> dict[str, str]:
+    pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
+    return {unquote(name): unquote(cell) * (cell != _NULL_PARTITION) for name, cell in pairs}
 
 
-def _walk(path: Path) -> Iterator[Path]:
-    try:
-        children = sorted(path.iterdir()) if path.is_dir() else None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    if children is None:
-        yield path
-    for child in children or ():
-        if not _is_metadata(child):
-            yield from _walk(child)
+def _is_metadata(name: str, pattern: str) -> bool:
+    """.DS_Store, _SUCCESS, and the like."""
+    if name == "_delta_log":
+        raise InputError(
+            f"{shown(pattern)} is a Delta table, whose files include deleted rows; "
+            "write it out as plain Parquet"
+        )
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
-def _size(path: Path) -> int:
+def _unnamed(path: str, pattern: str) -> Sequence[str] | None:
+    """The parts of a path from the pattern's first wildcard on; None if it is to be skipped."""
+    named = PurePosixPath(pattern).parts
+    fixed = next((at for at, part in enumerate(named) if _MAGIC.search(part)), len(named))
+    below = PurePosixPath(path).parts[fixed:]
+    return (
+        None if any(_is_metadata(part, pattern) for part in below if part not in named) else below
+    )
+
+
+def _on_disk(pattern: str) -> Iterator[_Found]:
+    expanded = os.path.expanduser(pattern)  # noqa: PTH111
+    if os.path.lexists(expanded):
+        yield from _walk(Path(expanded), ())
+        return
+    matches = sorted(glob.glob(expanded, recursive=True))  # noqa: PTH207
+    if not matches:
+        raise InputError(f"{pattern}: no such file or folder")
+    wanted = (
+        (match, below) for match in matches if (below := _unnamed(match, expanded)) is not None
+    )
+    found = (each for match, below in wanted for each in _walk(Path(match), below))
+    yield from {each[0]: each for each in found}.values()
+
+
+def _walk(path: Path, below: Sequence[str]) -> Iterator[_Found]:
     try:
         status = path.stat()
+        children = sorted(path.iterdir()) if stat.S_ISDIR(status.st_mode) else None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    if not stat.S_ISREG(status.st_mode):
+    if children is None and not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is a pipe or device; aangel reads input in parts, from files")
-    return status.st_size
+    if children is None:
+        yield str(path.absolute()), status.st_size, below
+    for child in children or ():
+        if not _is_metadata(child.name, str(path)):
+            yield from _walk(child, (*below, child.name))
+
+
+def _at_url(url: str) -> Iterator[_Found]:
+    with urls.failures(url):
+        system, root = urls.filesystem(url)
+        root = root.rstrip("/")
+        if not _MAGIC.search(urls.without_secrets(root)):
+            matches = {root: system.info(root)}
+        elif not (matches := system.glob(root, detail=True)):
+            raise FileNotFoundError
+        listed: dict[str, Any] = {}
+        for path, info in matches.items():
+            listed |= (
+                system.find(path, detail=True) if info["type"] == "directory" else {path: info}
+            )
+    # Listings have bare paths, so the rest of the URL, such as its host, is put back around them.
+    before, _, after = url.rpartition(root)
+    for path in sorted(listed, key=PurePosixPath):
+        if (below := _unnamed(path, root)) is not None and not path.endswith("/"):
+            if listed[path]["size"] is None:
+                raise InputError(f"{shown(url)}: its server does not give its size; download it")
+            yield (
+                url if path == root else before + path + after.lstrip("/"),
+                listed[path]["size"],
+                below,
+            )
+
+
+def is_reachable(file: File) -> bool:
+    """Whether this process can read a file that another found at a URL."""
+    try:
+        return [each.size for each in find_files([file.path])] == [file.size]
+    except InputError:
+        return False
 
 
 def sampled_checksum(path: str, size: int) -> int | None:
@@ -89,6 +148,10 @@ def sampled_checksum(path: str, size: int) -> int | None:
 
 def stamp(path: str, size: int) -> list[int] | None:
     """Equal for a file seen from two hosts, or copied with its time. None if it is not there."""
+    if urls.is_url(path):
+        with urls.failures(path):
+            system, inner = urls.filesystem(path)
+            return [zlib.crc32(str(system.ukey(inner)).encode()), size]
     checksum = sampled_checksum(path, size)
     if checksum is None:
         return None
@@ -106,85 +169,3 @@ def whole_checksum(file: IO[bytes]) -> int:
 def file_checksum(path: str, *_stamp: int) -> int:
     with Path(path).open("rb") as file:
         return whole_checksum(file)
-
-
-class Text:
-    """Files end to end, each followed by a newline. Offsets count through all of them."""
-
-    def __init__(self, files: Sequence[Sequence[Any]]) -> None:
-        self.paths = [str(path) for path, _ in files]
-        self._starts = [0, *itertools.accumulate(size + 1 for _, size in files)]
-        self.size = self._starts[-1]
-
-    def __str__(self) -> str:
-        others = len(self.paths) - 1
-        return _shown(self.paths[0]) + (f" and {others} more" if others else "")
-
-    def read(self, spans: Sequence[Sequence[int]], scratch: Scratch) -> Bytes:
-        """The (start, stop) spans one after another, and then `PADDING`."""
-        text = scratch("text", sum(stop - start for start, stop in spans) + PADDING, np.uint8)
-        room, opened, descriptor = text.data, -1, -1
-        try:
-            for start, stop in spans:
-                while start < stop:
-                    file = self._file_at(start)
-                    if file != opened:
-                        descriptor, opened = _reopen(descriptor, self.paths[file]), file
-                    wanted = min(stop, self._starts[file + 1] - 1) - start
-                    if not wanted:
-                        room[0], count = _NEWLINE, 1
-                    else:
-                        count = os.preadv(descriptor, [room[:wanted]], start - self._starts[file])
-                    if not count:
-                        raise InputError(f"{_shown(self.paths[file])} shrank while it was read")
-                    room, start = room[count:], start + count
-        except OSError as error:
-            raise InputError(f"{_shown(self.paths[file])}: {error.strerror}") from None
-        finally:
-            if descriptor >= 0:
-                os.close(descriptor)
-        text[-PADDING:] = _NEWLINE
-        return text
-
-    def line_start(self, offset: int) -> int:
-        """The first start of a line at or after `offset`."""
-        if offset <= 0 or offset >= self.size:
-            return min(offset, self.size)
-        scratch, position, step = Scratch(), offset - 1, 1 << 12
-        while position - offset < MAX_LINE_BYTES:
-            stop = min(position + step, self.size)
-            found = self.read([(position, stop)], scratch).tobytes().find(b"\n")
-            if position + found < stop:
-                return position + found + 1
-            position, step = stop, min(4 * step, 1 << 22)
-        raise InputError(f"{self.describe(offset)}: longer than {MAX_LINE_BYTES >> 20} MB")
-
-    def spans(self, start: int, stop: int, step: int) -> Iterator[tuple[int, int]]:
-        """The lines that start from `start` to `stop`, in spans of about `step` bytes."""
-        start = self.line_start(start)
-        while start < stop:
-            end = self.line_start(min(start + step, stop))
-            yield start, end
-            start = end
-
-    def describe(self, offset: int) -> str:
-        """The file and line at `offset`."""
-        file, scratch, line = self._file_at(offset), Scratch(), 1
-        for start in range(self._starts[file], offset, 1 << 22):
-            text = self.read([(start, min(start + (1 << 22), offset))], scratch)
-            line += int(np.count_nonzero(text[:-PADDING] == _NEWLINE))
-        return f"{_shown(self.paths[file])}, line {line}"
-
-    def _file_at(self, offset: int) -> int:
-        return bisect.bisect_right(self._starts, offset) - 1
-
-
-def _reopen(descriptor: int, path: str) -> int:
-    fresh = os.open(path, os.O_RDONLY)
-    if descriptor >= 0:
-        os.close(descriptor)
-    return fresh
-
-
-def _shown(path: str) -> str:
-    return path.removeprefix(f"{Path.cwd()}{os.sep}")

@@ -1,35 +1,55 @@
-"""Rows from LIBSVM files."""
+"""Rows from LIBSVM and dummy files."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from aangel.base.arrays import I64, Scratch
+from aangel.base.arrays import I64, Bytes, Scratch
 from aangel.base.errors import InputError
 from aangel.data import libsvm_kernels as kernels
-from aangel.data.files import Text
 from aangel.data.rows import NO_VALUES, Rows
+from aangel.data.text import PADDING, Text
 
+SPAN_BYTES = 1 << 21
+"""A size that parses fast."""
 _SURVEY_BYTES = 1 << 19  # Stays in the CPU's cache between the read and the scans.
-_SPAN_BYTES = 1 << 21
-_SIGNATURES = {
-    b"\x1f\x8b": "gzip",
-    b"BZh": "bzip2",
-    b"\xfd7zXZ": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"PK\x03\x04": "zip",
-    b"PAR1": "Parquet",
-    b"\xff\xfe": "UTF-16",
-    b"\xfe\xff": "UTF-16",
-}
 
 
-class LibsvmReader:
+class LineParser:
     """For one thread at a time. The rows that it returns last until its next call."""
 
-    def __init__(self, text: Text) -> None:
-        self._text, self._scratch = text, Scratch()
+    def __init__(self, form: str) -> None:
+        self._dummy, self._scratch = form == "dummy", Scratch()
+
+    def parse(self, lines: bytes, place: Callable[[int], str]) -> Rows:
+        """`place` names the file and line that an offset is in."""
+        text = self._scratch("text", len(lines) + PADDING, np.uint8)
+        text[:-PADDING], text[-PADDING:] = np.frombuffer(lines, np.uint8), ord("\n")
+        if isinstance(parsed := self._parse(text), int):
+            raise InputError(f"{place(parsed)}: {_diagnose(text.tobytes(), parsed, self._dummy)}")
+        return parsed
+
+    def _parse(self, text: Bytes) -> Rows | int:
+        # A row or an entry takes two bytes at least. Room that is never touched is free.
+        starts = self._scratch("starts", len(text) // 2, np.int64)
+        labels = self._scratch("labels", len(text) // 2, np.float64)
+        ids = self._scratch("ids", len(text) // (2 if self._dummy else 4), np.uint64)
+        values = self._scratch("values", len(text) // 4, np.float32)
+        totals = np.zeros(3, np.int64)
+        if (fault := kernels.parse(text, self._dummy, starts, ids, values, labels, totals)) >= 0:
+            return fault
+        rows, entries = totals[kernels.ROWS], totals[kernels.ENTRIES]
+        values = values[:entries] if totals[kernels.NOT_ALL_ONES] else NO_VALUES
+        return Rows(starts[: rows + 1], ids[:entries], values, labels[:rows])
+
+
+class LibsvmReader(LineParser):
+    """Reads any rows of plain files, which saves holding them twice."""
+
+    def __init__(self, text: Text, form: str = "libsvm") -> None:
+        super().__init__(form)
+        self._text = text
 
     def survey(self, part: int, parts: int) -> tuple[I64, int]:
         """In one of `parts` equal stretches of the text: where rows start, and about how many
@@ -38,53 +58,30 @@ class LibsvmReader:
         stretch = (size * part // parts, size * (part + 1) // parts)
         for span in self._text.spans(*stretch, _SURVEY_BYTES):
             text = self._text.read([span], self._scratch)
-            starts, totals = (
-                self._scratch("starts", len(text) // 2, np.int64),
-                np.zeros(2, np.int64),
-            )
-            kernels.find_rows(text, starts, totals)
+            starts = self._scratch("starts", len(text) // 2, np.int64)
+            totals = np.zeros(2, np.int64)
+            kernels.find_rows(text, self._dummy, starts, totals)
             found.append(starts[: totals[kernels.ROWS]] + span[0])
             entries += int(totals[kernels.ENTRIES])
         return np.concatenate(found), entries
 
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
         """The rows in these spans of whole lines."""
-        parsed = self._parse(spans)
+        parsed = self._parse(self._text.read(spans, self._scratch))
         if isinstance(parsed, Rows):
             return parsed
-        # Lanes read out of order, but the user should hear about the first broken line.
-        for span in self._text.spans(0, self._text.size, _SPAN_BYTES):
-            if isinstance(offset := self._parse([span]), int):
-                text = self._text.read([span], self._scratch)
-                where = self._text.describe(span[0] + offset)
-                raise InputError(f"{where}: {_diagnose(text.tobytes(), offset)}")
+        self.check()
         raise InputError(f"{self._text} changed while it was read")
 
-    def _parse(self, spans: Sequence[Sequence[int]]) -> Rows | int:
-        text = self._text.read(spans, self._scratch)
-        # A row takes two bytes at least and an entry four. Room that is never touched is free.
-        starts = self._scratch("starts", len(text) // 2, np.int64)
-        labels = self._scratch("labels", len(text) // 2, np.float64)
-        ids = self._scratch("ids", len(text) // 4, np.uint64)
-        values = self._scratch("values", len(text) // 4, np.float32)
-        totals = np.zeros(3, np.int64)
-        if (fault := kernels.parse(text, starts, ids, values, labels, totals)) >= 0:
-            return fault
-        rows, entries = totals[kernels.ROWS], totals[kernels.ENTRIES]
-        values = values[:entries] if totals[kernels.NOT_ALL_ONES] else NO_VALUES
-        return Rows(starts[: rows + 1], ids[:entries], values, labels[:rows])
+    def check(self) -> None:
+        """Lanes read out of order, but the user should hear about the first broken line."""
+        for start, stop in self._text.spans(0, self._text.size, SPAN_BYTES):
+            lines = self._text.read([(start, stop)], self._scratch).tobytes()
+            self.parse(lines, lambda offset: self._text.describe(start + offset))  # noqa: B023
 
 
-def spans_in_order(text: Text) -> Iterator[tuple[int, int]]:
-    """The whole text, in spans of a size that parses fast."""
-    return text.spans(0, text.size, _SPAN_BYTES)
-
-
-def _diagnose(text: bytes, offset: int) -> str:
+def _diagnose(text: bytes, offset: int, dummy: bool) -> str:
     before = text[text.rfind(b"\n", 0, offset) + 1 : offset]
-    for signature, kind in _SIGNATURES.items():
-        if not before and text.startswith(signature, offset):
-            return f"expected LIBSVM text in UTF-8, found a {kind} file"
     token = re.split(rb"[ \t\r\n]", text[offset : offset + 200])[0].decode(errors="replace")
     shown = repr(token[:60] + "..." * (len(token) > 60))[1:-1]
     key, colon, value = token.partition(":")
@@ -94,6 +91,8 @@ def _diagnose(text: bytes, offset: int) -> str:
         problem = "expected one finite number as the label"
     elif key.isascii() and key.isdigit() and int(key) >= 2**64:
         problem = "expected an index below 2^64"
+    elif dummy:
+        problem = "expected an index"
     elif key.isdigit() and re.fullmatch(
         r"[-+]?(inf(inity)?|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", value.lower()
     ):

@@ -1,9 +1,11 @@
-"""The LIBSVM grammar: `[label] [qid:n] id:value ... [# comment]`.
+"""The LIBSVM grammar: `[label] [qid:n] id:value ... [# comment]`, and Angel's `dummy`
+lines, which have ids alone.
 
-Texts are whole lines followed by `files.PADDING` newlines.
+Texts are whole lines followed by `text.PADDING` newlines.
 """
 
 import math
+from codecs import BOM_UTF8
 from typing import Any
 
 import numpy as np
@@ -11,17 +13,23 @@ import numpy as np
 from aangel.base.arrays import F32, F64, I64, U64, Bytes
 from aangel.base.intrinsics import count_ones, load_word, match_mask, trailing_zeros
 from aangel.base.kernel import helper, kernel
-from aangel.data.files import PADDING
-from aangel.data.numerals import byte_at, is_digit, read_real, read_short, read_unsigned
+from aangel.data.numerals import (
+    FLOAT32_LIMIT,
+    byte_at,
+    is_digit,
+    read_real,
+    read_short,
+    read_unsigned,
+)
+from aangel.data.text import PADDING
 
 ROWS, ENTRIES, NOT_ALL_ONES = range(3)
 """Places in the `totals` that the kernels fill."""
 
 _TAB, _NEWLINE, _RETURN, _SPACE, _HASH, _COLON = b"\t\n\r #:"
-_BYTE_ORDER_MARK = int.from_bytes("\ufeff".encode(), "little")
+_BYTE_ORDER_MARK = int.from_bytes(BOM_UTF8, "little")
 _QID = int.from_bytes(b"qid:", "little")
 _IS_ONE = int.from_bytes(b":1 ", "little")
-_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # From here a value rounds to infinity.
 
 
 @helper
@@ -63,25 +71,25 @@ def _first_token(text: Bytes, line: int) -> int:
 
 
 @kernel
-def find_rows(text: Bytes, starts: I64, totals: I64) -> None:
-    """Write the start of each line that holds a row. Colons stand in for entries in the totals."""
-    rows = line = colons = 0
+def find_rows(text: Bytes, dummy: bool, starts: I64, totals: I64) -> None:
+    """Write the start of each line that holds a row. Entries are counted by colons, or spaces."""
+    rows = line = marks = 0
     size = len(text) - PADDING
     for at in range(0, size, 64):
         newlines = match_mask(text, at, _NEWLINE)
-        colons += count_ones(match_mask(text, at, _COLON))
+        marks += count_ones(match_mask(text, at, _SPACE) if dummy else match_mask(text, at, _COLON))
         while newlines and line < size:
             starts[rows] = line
             rows += not _ends_row(byte_at(text, _first_token(text, line)))
             line = at + trailing_zeros(newlines) + 1
             newlines &= newlines - np.uint64(1)
-    totals[ROWS], totals[ENTRIES] = rows, colons
+    totals[ROWS], totals[ENTRIES] = rows, marks
 
 
 @helper
 def _read_label(text: Bytes, at: int) -> tuple[bool, float, int]:
     """Whether all is well, the label or NaN, and where the entries start or the fault is."""
-    label, end = read_real(text, at)
+    label, end = read_real(text, at, len(text))
     if byte_at(text, end) == _COLON or _starts_with(text, at, _QID, 4):
         label, end = math.nan, at
     elif not _ends_token(byte_at(text, end)) or math.isinf(label):
@@ -121,9 +129,9 @@ def _read_entries(
         else:
             if byte_at(text, colon) != _COLON:
                 return at, count, valued
-            value, end = read_real(text, colon + 1)
+            value, end = read_real(text, colon + 1, len(text))
             after = byte_at(text, end)
-            if end == colon + 1 or not _ends_token(after) or abs(value) >= _FLOAT32_LIMIT:
+            if end == colon + 1 or not _ends_token(after) or abs(value) >= FLOAT32_LIMIT:
                 return at, count, valued
             if value != 1.0 and not valued:
                 values[:count], valued = 1, True
@@ -134,8 +142,20 @@ def _read_entries(
         count += 1
 
 
+@helper
+def _read_ids(text: Bytes, at: int, ids: U64, count: int) -> tuple[int, int]:
+    while is_digit(byte_at(text, at)):
+        ids[np.uint64(count)], end = read_unsigned(text, at)
+        if not _ends_token(byte_at(text, end)):
+            break
+        at, count = _skip_blanks(text, end), count + 1
+    return at, count
+
+
 @kernel
-def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: I64) -> int:
+def parse(
+    text: Bytes, dummy: bool, starts: I64, ids: U64, values: F32, labels: F64, totals: I64
+) -> int:
     """Returns -1, or the offset of the first token that is wrong."""
     at = rows = entries = starts[0] = 0
     valued = False
@@ -143,7 +163,9 @@ def parse(text: Bytes, starts: I64, ids: U64, values: F32, labels: F64, totals: 
         at = _first_token(text, at)
         if not _ends_row(byte_at(text, at)):
             sound, labels[rows], at = _read_label(text, at)
-            if sound:
+            if sound and dummy:
+                at, entries = _read_ids(text, at, ids, entries)
+            elif sound:
                 at, entries, valued = _read_entries(text, at, ids, values, entries, valued)
             if not sound or not _ends_row(byte_at(text, at)):
                 return at

@@ -10,7 +10,7 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.base.errors import InputError
-from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones
+from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, Rows, all_ones, joined
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -18,33 +18,8 @@ def is_sparse(matrix: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(matrix))
 
 
-def column_names(features: Any) -> list[str] | None:
-    """Those of a data frame, if they are all text."""
-    names = list(getattr(features, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
-
-
-def frame_values(frame: Any, wanted: list[str] | None = None) -> Any:
-    """A data frame's numbers, from the `wanted` columns in that order if it has names."""
-    names = column_names(frame)
-    if wanted and names and names != wanted:
-        if absent := [name for name in wanted if name not in names]:
-            raise InputError(f"the data has no column {absent[0]!r}, which the model needs")
-        frame = frame[wanted]
-    pandas = sys.modules.get("pandas")
-    if pandas is None or not isinstance(frame, pandas.DataFrame):
-        return frame
-    for name, dtype in frame.dtypes.items():
-        if dtype.kind in "mM" or isinstance(dtype, pandas.StringDtype):
-            raise InputError(f"features must be numbers; column {name!r} holds {dtype}")
-    plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in frame.dtypes)
-    return frame if plain else frame.to_numpy(na_value=np.nan, dtype=object)
-
-
-def as_matrix(features: Any, columns: list[str] | None = None) -> Any:
+def as_matrix(features: Any) -> Any:
     """A 2-D array of floats, or a CSR matrix, without a copy where it already is one."""
-    if hasattr(features, "columns"):
-        features = frame_values(features, columns)
     if is_sparse(features):
         matrix = features if features.format == "csr" else features.tocsr()
     else:
@@ -92,40 +67,22 @@ class MatrixSource:
     """Training rows in the client's memory, which lanes fetch block by block."""
 
     def __init__(self, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> None:
-        self.height, self.width = matrix.shape
-        self._labels, self._weights = labels, weights
-        self._dense = None if is_sparse(matrix) else matrix
-        if self._dense is None:
-            self._starts, self._ids, self._values = csr_parts(matrix)
-        self.entries = int(self._starts[-1]) if self._dense is None else matrix.size
+        self.height = matrix.shape[0]
+        if is_sparse(matrix):
+            self._rows = Rows(*csr_parts(matrix), labels, weights)
+        else:
+            starts = np.broadcast_to(np.int64(0), self.height + 1)
+            self._rows = Rows(starts, NO_IDS, NO_VALUES, labels, weights, matrix)
+        self.entries = int(self._rows.starts[-1]) + self._rows.dense.size
 
-    def identity(self) -> list[Array]:
-        parts = [self._starts, self._ids, self._values] if self._dense is None else [self._dense]
-        return [*parts, self._labels, self._weights]
+    def identity(self) -> Sequence[Array]:
+        return self._rows
 
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
         """The rows in these (start, stop) spans."""
-        if self._dense is None:
-            entry_spans = self._starts[np.array(spans, np.int64).reshape(-1, 2)].tolist()
-            lengths = _join(self._starts[1:], spans) - _join(self._starts, spans)
-            starts = np.concatenate([[0], np.cumsum(lengths)])
-            ids, values = _join(self._ids, entry_spans), _join(self._values, entry_spans)
-        else:
-            values = _join(self._dense, spans)
-            starts = np.arange(len(values) + 1) * self.width
-            ids = np.tile(np.arange(self.width, dtype=np.uint32), len(values))
-        weights = _join(self._weights, spans) if len(self._weights) else NO_WEIGHTS
-        return Rows(starts, ids, _as_values(values.ravel()), _join(self._labels, spans), weights)
-
-
-def _join(array: Array, spans: Sequence[Sequence[int]]) -> Array:
-    return np.concatenate([array[:0], *(array[start:stop] for start, stop in spans)])
-
-
-def _as_values(values: Array) -> Array:
-    if all_ones(values):
-        return NO_VALUES
-    return narrowed(values)
+        rows = joined([self._rows.between(start, stop) for start, stop in spans])
+        values = NO_VALUES if all_ones(rows.values) else narrowed(rows.values)
+        return rows._replace(values=values, dense=np.ascontiguousarray(narrowed(rows.dense)))
 
 
 def narrowed(values: Array) -> Array:

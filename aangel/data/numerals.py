@@ -13,6 +13,8 @@ _POWERS = np.array([float(f"1e{exponent}") for exponent in range(309)])
 _WHOLE_POWERS = np.array([10**exponent for exponent in range(9)], np.uint64)
 _ZERO, _PLUS, _MINUS, _POINT, _E = b"0+-.e"
 _EXACT_POWERS = 22
+FLOAT32_LIMIT = 2.0**128 - 2.0**103
+"""From here a value rounds to infinity."""
 _LOWER_CASE = 0x20
 _NAN = int.from_bytes(b"nan", "little")
 
@@ -41,10 +43,10 @@ def _combine(digits: Any) -> Any:
 
 
 @helper
-def _digit_run(text: Bytes, at: int) -> tuple[Any, int]:
+def _digit_run(text: Bytes, at: int, most: int) -> tuple[Any, int]:
     """The value and length of up to eight digits, with no branch. The first must be a digit."""
     digits = _digit_values(text, at)
-    length = trailing_zeros(_non_digits(digits)) >> 3
+    length = min(trailing_zeros(_non_digits(digits)) >> 3, most)
     return _combine(digits << np.uint64(64 - 8 * length)), length
 
 
@@ -63,10 +65,10 @@ def byte_at(text: Bytes, at: int) -> Any:
 @helper
 def read_unsigned(text: Bytes, at: int) -> tuple[Any, int]:
     """The value and end of the digits at `at`. If they overflow 64 bits, the end is a digit."""
-    value, length = _digit_run(text, at)
+    value, length = _digit_run(text, at, 8)
     at += length
     while is_digit(byte_at(text, at)):
-        more, length = _digit_run(text, at)
+        more, length = _digit_run(text, at, 8)
         scale = _WHOLE_POWERS[length]
         if value >= np.uint64(10**11) and value > ~more // scale:
             break
@@ -76,12 +78,12 @@ def read_unsigned(text: Bytes, at: int) -> tuple[Any, int]:
 
 
 @helper
-def _read_mantissa(text: Bytes, at: int, mantissa: Any) -> tuple[Any, int, int]:
+def _read_mantissa(text: Bytes, at: int, stop: int, mantissa: Any) -> tuple[Any, int, int]:
     """Append digits to `mantissa` while they fit; returns it, the end, and how many were kept."""
     kept = 0
-    while is_digit(byte_at(text, at)):
+    while at < stop and is_digit(byte_at(text, at)):
         if mantissa < np.uint64(10**11):
-            more, length = _digit_run(text, at)
+            more, length = _digit_run(text, at, stop - at)
         else:
             more, length = np.uint64(byte_at(text, at) - _ZERO), 1
         if mantissa < np.uint64(10**18):
@@ -109,23 +111,24 @@ def _scaled_closely(mantissa: Any, exponent: int) -> float:
 
 
 @helper
-def read_real(text: Bytes, start: int) -> tuple[float, int]:
+def read_real(text: Bytes, start: int, stop: int) -> tuple[float, int]:
     """The value and end of a decimal number or `nan`. The end is `start` if there is neither."""
     sign, first = _read_sign(text, start)
-    mantissa, at, kept = _read_mantissa(text, first, np.uint64(0))
+    mantissa, at, kept = _read_mantissa(text, first, stop, np.uint64(0))
     digits = at - first
     exponent = digits - kept
-    if byte_at(text, at) == _POINT:
-        mantissa, end, kept = _read_mantissa(text, at + 1, mantissa)
+    if byte_at(text, at) == _POINT and at < stop:
+        mantissa, end, kept = _read_mantissa(text, at + 1, stop, mantissa)
         digits, exponent, at = digits + end - at - 1, exponent - kept, end
     if not digits:
-        if (load_word(text, first) | np.uint64(0x202020)) & np.uint64(0xFFFFFF) == np.uint64(_NAN):
+        word = (load_word(text, first) | np.uint64(0x202020)) & np.uint64(0xFFFFFF)
+        if word == np.uint64(_NAN) and first + 3 <= stop:
             return math.nan, first + 3
         return 0.0, start
     if byte_at(text, at) | _LOWER_CASE == _E:
         exponent_sign, first = _read_sign(text, at + 1)
-        if is_digit(byte_at(text, first)):
-            written, at, _ = _read_mantissa(text, first, np.uint64(0))
+        if is_digit(byte_at(text, first)) and first < stop:
+            written, at, _ = _read_mantissa(text, first, stop, np.uint64(0))
             exponent += exponent_sign * int(np.int64(min(written, np.uint64(2**40))))
     if mantissa >= np.uint64(2**53) and abs(exponent) <= _EXACT_POWERS:
         return sign * _scaled_closely(mantissa, exponent), at

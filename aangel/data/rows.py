@@ -1,17 +1,30 @@
-"""Sparse rows as they come from any source."""
+"""Rows as they come from any source."""
 
+import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, I64, Array
+from aangel.base.arrays import F32, F64, I64, U32, Array
 
+NO_IDS: U32 = np.empty(0, np.uint32)
 NO_VALUES: F32 = np.empty(0, np.float32)
 NO_WEIGHTS: F64 = np.empty(0, np.float64)
+NOT_DENSE: Array = np.empty((0, 0), np.float32)
 
 
 def all_ones(values: Array) -> bool:
     return bool((values[:64] == 1).all() and (values == 1).all())
+
+
+@functools.lru_cache(maxsize=4)
+def dense_layout(height: int, width: int) -> tuple[I64, U32]:
+    """The starts and ids of rows that have every column. Callers share them."""
+    layout = np.arange(height + 1) * width, np.tile(np.arange(width, dtype=np.uint32), height)
+    for array in layout:
+        array.flags.writeable = False
+    return layout
 
 
 class Rows(NamedTuple):
@@ -25,7 +38,60 @@ class Rows(NamedTuple):
     """NaN where there is none."""
     weights: F64 = NO_WEIGHTS
     """Empty if every weight is 1."""
+    dense: Array = NOT_DENSE
+    """Columns that every row has. In rows with no other entries, column j is id j."""
 
     @property
     def height(self) -> int:
         return len(self.starts) - 1
+
+    def sparse(self) -> "Rows":
+        """With the dense columns as entries, for rows that have no others."""
+        if not self.dense.size:
+            return self
+        return Rows(*dense_layout(*self.dense.shape), self.dense.ravel(), self.labels, self.weights)
+
+    def between(self, start: int, stop: int) -> "Rows":
+        """A view for `joined`, whose `starts` do not begin at 0."""
+        rows, entries = slice(start, stop), slice(self.starts[start], self.starts[stop])
+        parts = (self.ids[entries], self.values[entries], self.labels[rows], self.weights[rows])
+        return Rows(self.starts[start : stop + 1], *parts, self.dense[rows])
+
+
+def joined(parts: Sequence[Rows]) -> Rows:
+    """A copy of these rows, one part after another."""
+    if not (parts := [part for part in parts if part.height]):
+        return Rows(np.zeros(1, np.int64), NO_IDS, NO_VALUES, np.empty(0))
+    starts, ids, values, labels, weights, dense = zip(*parts, strict=True)
+    lengths = np.concatenate([each[1:] for each in starts]) - np.concatenate(
+        [each[:-1] for each in starts]
+    )
+    new_starts = np.zeros(len(lengths) + 1, np.int64)
+    lengths.cumsum(out=new_starts[1:])
+    return Rows(
+        new_starts,
+        np.concatenate(ids),
+        _joined_or_ones(values, ids),
+        np.concatenate(labels),
+        _joined_or_ones(weights, labels),
+        np.concatenate(dense),
+    )
+
+
+def _joined_or_ones(arrays: Sequence[Array], shapes: Sequence[Array]) -> Array:
+    if not any(map(len, arrays)):
+        return arrays[0]
+    pairs = zip(arrays, shapes, strict=True)
+    return np.concatenate(
+        [each if len(each) else np.ones(len(like), each.dtype) for each, like in pairs]
+    )
+
+
+def side_by_side(left: Rows, right: Rows) -> Rows:
+    """`left`, with the entries of `right` at the end of each row."""
+    if not len(left.ids):
+        return left._replace(starts=right.starts, ids=right.ids, values=right.values)
+    places = left.starts[1:].repeat(np.diff(right.starts))
+    old = left.values if len(left.values) else np.ones(len(left.ids), np.float32)
+    ids, values = np.insert(left.ids, places, right.ids), np.insert(old, places, right.values)
+    return left._replace(starts=left.starts + right.starts, ids=ids, values=values)

@@ -14,8 +14,10 @@ from aangel.base.names import import_name, refuse_while_loading_script
 from aangel.base.options import Options, integer
 from aangel.base.shipping import import_root
 from aangel.base.threads import available_cpus
+from aangel.data.options import StorageOptions
 from aangel.launch.embedded import launch_embedded
 from aangel.launch.inputs import Input
+from aangel.launch.intake import program_inputs
 from aangel.launch.local import launch_local
 from aangel.launch.loop_thread import LoopThread
 from aangel.launch.own_tables import OwnTables
@@ -78,21 +80,21 @@ class Cluster(Party, ABC):
     ) -> list[T]:
         """Call `program(worker, args)` in every lane, and return what each returned.
 
-        `data` and `valid` are paths, X or (X, y), which lanes `open` as "train" and "valid". They
-        can also open the cluster's `tables` by name. `options` are those of every job, such as
-        `threads` and `checkpoint`. Other hosts get the `include` paths beside the modules that are
-        loaded and not installed. Checkpoints last until `on_results` has returned. Cancelling
-        the task ends the job.
+        `data` and `valid` are paths, a table, X or (X, y), which lanes `open` as "train" and
+        "valid". They can also open the cluster's `tables` by name. `options` are those of every
+        job, such as `threads` and `checkpoint`. Other hosts get the `include` paths beside the
+        modules that are loaded and not installed. Checkpoints last until `on_results` has
+        returned. Cancelling the task ends the job.
         """
 
         def prepare() -> dict[str, Input]:
             link_kernels()
             for path in include:
                 import_root(Path(path))
-            named = {"train": data, "valid": valid}
-            return {name: Input.of(each) for name, each in named.items() if each is not None}
+            return program_inputs({"train": data, "valid": valid}, chosen)
 
-        chosen, inputs = JobOptions.checked(options), await asyncio.to_thread(prepare)
+        chosen = JobOptions.checked(options)
+        inputs = await asyncio.to_thread(prepare)
         job = self.job(program, args, inputs, chosen)._replace(sync=mode_name(sync))
         if lent := list(tables):
             client = self._client
@@ -125,7 +127,9 @@ class Cluster(Party, ABC):
         described = {name: each.described for name, each in inputs.items()}
         lanes = (self.workers or 0) * (chosen.threads or self.threads or 0)
         settings = (chosen.sync, chosen.random_state or 0, chosen.staleness)
-        return Job(import_name(program), args, described, lanes, *settings)
+        return Job(
+            import_name(program), args, described, lanes, *settings, chosen.only(StorageOptions)
+        )
 
     def wait(self, work: Callable[[Session], Awaitable[T]]) -> T:
         """Run `work` on the cluster's own loop, and wait for it."""

@@ -1,19 +1,29 @@
 """A job's inputs: how lanes hear of each, and who serves those in the client's memory."""
 
+import zlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from aangel.base.arrays import F64, Array, Scratch
-from aangel.base.errors import InputError
-from aangel.data.batches import as_paths
-from aangel.data.files import Text, file_checksum, find_files, stamp
+from aangel.base import urls
+from aangel.base.arrays import F64, Array
+from aangel.data.files import file_checksum, stamp
 from aangel.data.libsvm import LibsvmReader
-from aangel.data.matrix import MatrixSource, as_matrix
+from aangel.data.matrix import MatrixSource
+from aangel.data.options import ReadingOptions
+from aangel.data.reader import Reader
 from aangel.data.rows import NO_WEIGHTS
+from aangel.data.schema import Schema
+from aangel.data.selection import Selection
+from aangel.data.sources import as_paths, is_mappings
+from aangel.data.streams import Stream
+from aangel.data.text import Text
 
-_BYTES_PER_ENTRY = 8
+if TYPE_CHECKING:
+    from aangel.data.frames import Frame
+
+_BYTES_PER_ENTRY, _PACKED_BYTES_PER_ENTRY = 8, 2
 
 
 class Source(Protocol):
@@ -26,19 +36,43 @@ class Source(Protocol):
 class Files(NamedTuple):
     """For hosts that do not have them."""
 
-    files: list[tuple[str, int]]
+    text: Text
+    form: str
 
     def read(self, spans: Sequence[Sequence[int]]) -> list[Array]:
-        return [Text(self.files).read(spans, Scratch())]
+        text = np.empty(sum(stop - start for start, stop in spans), np.uint8)
+        self.text.fill(spans, text.data)
+        return [text]
 
     def survey(self, part: int, parts: int) -> tuple[Array, int]:
-        return LibsvmReader(Text(self.files)).survey(part, parts)
+        return LibsvmReader(self.text, self.form).survey(part, parts)
+
+    def stamps(self) -> list[Any]:
+        """For other hosts to compare their copies with. A URL is the same file everywhere."""
+        return [
+            None if urls.is_url(path) else stamp(path, size) for path, size, _ in self.text.files
+        ]
 
     def identity(self) -> list[Any]:
-        return [stamp(*file) for file in self.files]
+        return [[stamp(path, size), partition] for path, size, partition in self.text.files]
 
     def checksum(self, number: int) -> int:
-        return file_checksum(self.files[number][0], *stamp(*self.files[number]) or ())
+        path, size, _ = self.text.files[number]
+        return file_checksum(path, *stamp(path, size) or ())
+
+
+class _FrameRows(NamedTuple):
+    frame: "Frame"
+
+    def read(self, spans: Sequence[Sequence[int]]) -> list[Array]:
+        return [self.frame.message(start, stop) for start, stop in spans]
+
+    def identity(self) -> Any:
+        step = self.frame.piece_rows
+        return [
+            zlib.crc32(self.frame.message(at, at + step).data)
+            for at in range(0, self.frame.height, step)
+        ]
 
 
 class _Arrays(NamedTuple):
@@ -59,16 +93,34 @@ class Input(NamedTuple):
     source: Source
 
     @classmethod
-    def of_files(cls, paths: list[Any]) -> Self:
-        files = find_files(paths)
-        return cls(
-            {"files": files}, sum(size for _, size in files) // _BYTES_PER_ENTRY, Files(files)
-        )
+    def of_files(cls, reader: Reader, schema: Schema | None = None, follows: bool = False) -> Self:
+        """A table that `follows` takes the training data's schema, but for the label."""
+        text, options = reader.text, reader.options
+        streams = (Stream(text, number, options.encoding) for number in range(len(text.files)))
+        remote = any(urls.is_url(file.path) for file in text.files)
+        plain = not reader.has_columns and not remote and all(stream.splits for stream in streams)
+        packed = Stream(text, len(text.files) - 1, None).packing
+        described = {
+            "kind": "plain lines" if plain else "files",
+            "files": text.files,
+            "format": reader.form,
+        }
+        described |= _staged(str(text), options, schema, follows)
+        entries = text.size // (_PACKED_BYTES_PER_ENTRY if packed else _BYTES_PER_ENTRY)
+        return cls(described, entries, Files(text, reader.form))
+
+    @classmethod
+    def of_frame(cls, frame: "Frame", schema: Schema, follows: bool) -> Self:
+        frame = frame.selected(Selection(schema, labelled=True))
+        described = {"kind": "frame", "rows": frame.height, "piece rows": frame.piece_rows}
+        described |= _staged(frame.name, frame.options, schema, follows)
+        return cls(described, frame.height * len(schema.features), _FrameRows(frame))
 
     @classmethod
     def of_matrix(cls, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> Self:
         source = MatrixSource(matrix, labels, weights)
-        return cls({"rows": source.height, "entries": source.entries}, source.entries, source)
+        described = {"kind": "matrix", "rows": source.height, "entries": source.entries}
+        return cls(described, source.entries, source)
 
     @classmethod
     def of_arrays(cls, arrays: Sequence[Array]) -> Self:
@@ -76,22 +128,21 @@ class Input(NamedTuple):
         rows, cells = len(arrays[0]), sum(array.size for array in arrays)
         return cls({"rows": rows, "width": max(1, cells // max(1, rows))}, cells, _Arrays(arrays))
 
-    @classmethod
-    def of(cls, data: Any) -> Self:
-        """Paths, a matrix, or a matrix and its numeric labels."""
-        features, labels = as_pair(data)
-        if paths := as_paths(features):
-            return cls.of_files(paths)
-        matrix = as_matrix(features)
-        rows = matrix.shape[0]
-        numbers = np.full(rows, np.nan) if labels is None else np.asarray(labels)
-        if not rows or numbers.shape != (rows,) or numbers.dtype.kind not in "biuf":
-            came = f"{rows} rows and labels of {numbers.dtype} {numbers.shape}"
-            raise InputError(f"data needs rows, and one number for each as its label; got {came}")
-        return cls.of_matrix(matrix, numbers.astype(np.float64))
+
+def _staged(
+    name: str, options: ReadingOptions, schema: Schema | None, follows: bool
+) -> dict[str, Any]:
+    stored = schema and schema.stored()
+    return {
+        "name": name,
+        "reading": options.only(ReadingOptions),
+        "schema": stored,
+        "follows": follows,
+    }
 
 
 def as_pair(data: Any) -> tuple[Any, Any]:
     """The features and labels of (X, y). Anything else is features alone."""
     paired = isinstance(data, tuple | list) and len(data) == 2 and not as_paths(data)
+    paired = paired and not is_mappings(data)
     return (data[0], data[1]) if paired else (data, None)

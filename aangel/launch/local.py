@@ -121,7 +121,7 @@ class LocalHost:
         self.kill(name)
         threads = node.threads or max(1, available_cpus() // node.sharing)
         facts = {"rank": node.rank, "generation": generation, "threads": threads}
-        facts |= {"workers": node.workers, "servers": node.servers}
+        facts |= {"workers": node.workers, "servers": node.servers, "sharing": node.sharing}
         arguments = [
             node.role,
             *(f"--{flag}={value}" for flag, value in facts.items()),

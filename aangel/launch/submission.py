@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.base import shipping
+from aangel.data.options import DataOptions
 from aangel.launch.inputs import Files, Input
 from aangel.program import Job, JobOptions, Outcome
 
@@ -35,7 +36,7 @@ class Submission(NamedTuple):
         described = dict(self.job.inputs)
         for name, each in self.inputs.items():
             if isinstance(each.source, Files):
-                described[name] = {**each.described, "stamps": each.source.identity()}
+                described[name] = {**each.described, "stamps": each.source.stamps()}
         return self.job._replace(inputs=described, code=self.code())
 
     def fingerprint(self) -> dict[str, str]:
@@ -49,6 +50,7 @@ class Submission(NamedTuple):
             arguments, options = {**arguments, "options": None}, arguments["options"]
         return {
             "data": _digest({name: each.source.identity() for name, each in self.inputs.items()}),
+            "data options": _digest(self.options.only(DataOptions)),
             # The checkpoint has the lanes, whatever the threads.
             **{
                 f"options ({name})": _digest(value)

@@ -42,6 +42,7 @@ def _arguments() -> argparse.Namespace:
     # A supervisor gives these, and the secret and the master's address on standard input.
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--generation", type=int, default=0, help=argparse.SUPPRESS)
+    parser.add_argument("--sharing", type=int, default=1, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if not args.folder and not (args.master and args.secret):
         parser.error("--master and --secret are required")
@@ -85,7 +86,7 @@ def _serving(args: argparse.Namespace, folder: Path) -> Coroutine[Any, Any, None
     network = _network(args, told.get("secret"))
     if args.role == "master":
         return Master(args.workers, args.servers, network).serve(lambda at: log(LISTENING + at))
-    seat = Seat(args.rank, args.generation, lambda: told["master"], folder)
+    seat = Seat(args.rank, args.generation, lambda: told["master"], folder, sharing=args.sharing)
     node = ServerNode if args.role == "server" else WorkerNode
     compute = Compute(ThreadPoolExecutor(args.threads), args.threads)
     return node(seat if args.folder else seat._replace(log=log), network, compute).serve()

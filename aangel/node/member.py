@@ -27,6 +27,8 @@ class Seat(NamedTuple):
     folder: Path | None = None
     """For shipped code."""
     log: Callable[[str], object] = lambda _: None
+    sharing: int = 1
+    """How many nodes of its role have the same machine."""
 
 
 class Member(ABC):

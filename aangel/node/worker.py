@@ -8,10 +8,12 @@ from typing import Any
 
 from aangel.base.errors import InputError, JobError
 from aangel.base.threads import Compute
+from aangel.data.options import StorageOptions
 from aangel.net.connection import Connection
 from aangel.net.network import Network
 from aangel.node.member import Member, Seat
 from aangel.program import Job, Worker
+from aangel.program.store import Store
 from aangel.ps.client import Client, attached
 from aangel.ps.collectives import Mailboxes
 
@@ -108,17 +110,12 @@ class WorkerNode(Member):
             for server in servers:
                 server.service = mailboxes
             clients = [Client(servers, lane, self._compute) for lane in running.lanes]
-            running.workers = [
-                Worker(
-                    job,
-                    number,
-                    client,
-                    master,
-                    mailboxes,
-                    None if shelves is None else shelves[client.lane],
-                )
-                for client in clients
-            ]
+            for client in clients:
+                shelf = None if shelves is None else shelves[client.lane]
+                store = Store(StorageOptions(**job.storage), self._seat.sharing)
+                if shelf is not None:
+                    store = shelf.setdefault("store", store)
+                running.workers.append(Worker(job, number, client, master, mailboxes, shelf, store))
             try:
                 async with asyncio.TaskGroup() as group:
                     tasks = [

@@ -4,6 +4,7 @@ from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
 from aangel.program.dataset import Dataset, IndexedBlock
 from aangel.program.job import Job, JobOptions, Outcome, RecoveryOptions
+from aangel.program.store import Stored
 from aangel.program.worker import Worker
 from aangel.ps import functions
 from aangel.ps.client import Pending
@@ -40,6 +41,7 @@ __all__ = [
     "RecoveryOptions",
     "Rule",
     "SparseTable",
+    "Stored",
     "Sum",
     "Table",
     "Worker",

@@ -4,28 +4,26 @@ import asyncio
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import I64, Array, Bytes, Scratch
-from aangel.base.errors import InputError
+from aangel.base.arrays import F64, I64, Array
 from aangel.data.block import Block, BlockBuilder
 from aangel.data.deal import Deal
-from aangel.data.files import PADDING, Text, file_checksum, stamp
-from aangel.data.libsvm import LibsvmReader, spans_in_order
 from aangel.data.rows import Rows
+from aangel.data.schema import Schema
+from aangel.program.store import Stored
 from aangel.ps.index import Index
-from aangel.ps.keyspace import checked
 
 if TYPE_CHECKING:
     from aangel.program.worker import Worker
 
-Spans = list[list[int]]
 Ask = Callable[..., "asyncio.Future[Any]"]
 Shelf = dict[Any, Any] | None
 """What a lane has read, kept for when the job restarts; None if it cannot."""
+Readers = AsyncIterator[Callable[[], Rows]]
 
 
 class IndexedBlock(NamedTuple):
@@ -47,6 +45,14 @@ class Dataset(ABC):
     rows: int
     entries: int
     """Over all lanes. The count of entries may be a little high."""
+    schema: Schema | None = None
+    """If the input is a table."""
+    classes: list[Any] | None = None
+    """A table's labels in order, if they are not numbers. Blocks then have places among them."""
+    class_numbers: F64 | None = None
+    """Set this before `load` to give each of `classes` another number than its place."""
+    vocabulary: list[Array] | None = None
+    """The spelling of the categories that this lane read."""
 
     def __init__(self, worker: "Worker", name: str, ask_client: Ask, shelf: Shelf) -> None:
         self._worker, self._name, self._ask_client, self._shelf = worker, name, ask_client, shelf
@@ -57,7 +63,7 @@ class Dataset(ABC):
         labelled_only: bool = False,
         keyspace: str = "keys",
         finely: bool = False,
-    ) -> list[IndexedBlock]:
+    ) -> Stored[IndexedBlock]:
         """This lane's blocks, which are read-only. This is a collective.
 
         Every lane gets the same number of blocks, and each block is a fair sample of the rows.
@@ -65,29 +71,33 @@ class Dataset(ABC):
         """
         worker, label = self._worker, ("blocks", self._name, least_blocks, labelled_only, finely)
         deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed, finely)
-        builder, bounds = BlockBuilder(worker.random(), labelled_only), await self._bounds(deal)
-        blocks: list[IndexedBlock] = []
+        builder = BlockBuilder(worker.random(), labelled_only)
+        blocks: Stored[IndexedBlock] = worker.stored()
+        kept: Stored[tuple[Block, Array]] | None = self._shelf.get(label) if self._shelf else None
+        keeping: Stored[tuple[Block, Array]] = worker.stored()
 
         def indexed(block: Block, keys: Array) -> IndexedBlock:
             for array in block:
                 array.flags.writeable = False
             return IndexedBlock(block, worker.index(keys, keyspace, copy=False))
 
-        def add(each: IndexedBlock) -> None:
-            blocks.append(each)
-            # The servers find slots for these keys while we read on.
-            each.keys.register((deal.blocks_per_lane - len(blocks)) * worker.lanes)
-            worker.progress(f"reading {self._name}", len(blocks), deal.blocks_per_lane)
+        def built(read: Callable[[], Rows], lasting: bool) -> IndexedBlock:
+            return indexed(*builder.build(read(), lasting))
 
-        if self._shelf and label in self._shelf:
-            for block, keys in self._shelf[label]:
-                add(await worker.compute(indexed, block, keys))
-            return blocks
-        spans = (self._spans(deal, block, bounds) for block in range(deal.blocks_per_lane))
-        async for read in self._readers(spans):
-            add(await worker.compute(lambda read: indexed(*builder.build(read())), read))
+        async def add(each: IndexedBlock) -> None:
+            await blocks.append(each)
+            if blocks.in_memory(-1):  # The servers find slots for these keys while we read on.
+                each.keys.register((deal.blocks_per_lane - len(blocks)) * worker.lanes)
+            if self._shelf is not None:
+                await keeping.append((each.block, each.keys.keys))
+            worker.progress(f"loading {self._name}", len(blocks), deal.blocks_per_lane)
+
+        async for read in self._readers(deal, wanted=kept is None):
+            await add(await worker.compute(built, read, blocks.has_room))
+        for block, keys in kept.skim() if kept else ():
+            await add(await worker.compute(indexed, block, keys))
         if self._shelf is not None:
-            self._shelf[label] = [(block, keys.keys) for block, keys in blocks]
+            self._shelf[label] = keeping
         return blocks
 
     @abstractmethod
@@ -95,94 +105,29 @@ class Dataset(ABC):
         """Find `rows` and `entries`."""
 
     @abstractmethod
-    async def _bounds(self, deal: Deal) -> I64:
-        """Where each of the deal's runs starts."""
+    def _readers(self, deal: Deal, wanted: bool) -> Readers:
+        """For each of this lane's blocks, a function that returns its rows on a thread.
 
-    @abstractmethod
-    def _readers(self, spans: Iterator[Spans]) -> AsyncIterator[Callable[[], Rows]]:
-        """For each of this lane's blocks, a function that returns its rows on a thread."""
-
-    def _spans(self, deal: Deal, block: int, bounds: I64) -> Spans:
-        runs = deal.runs(self._worker.rank, block)
-        spans: Spans = np.stack([bounds[runs], bounds[runs + 1]], axis=1).tolist()
-        return spans
+        This is a collective, so a lane that has its blocks calls it too, and gets nothing.
+        """
 
 
-class _ClientsText(Text):
-    """Files that this host does not have, read from the client. For threads, not the loop."""
-
-    def __init__(self, files: list[Any], fetch: Callable[[Any], "asyncio.Future[Any]"]) -> None:
-        super().__init__(files)
-        self._fetch, self._loop = fetch, asyncio.get_running_loop()
-
-    def read(self, spans: Sequence[Sequence[int]], scratch: Scratch) -> Bytes:
-        async def fetch() -> Bytes:
-            size = sum(stop - start for start, stop in spans) + PADDING
-            text = checked((await self._fetch(spans))[0], np.uint8, (size,))
-            text[-PADDING:] = ord("\n")  # The parser relies on these.
-            return text
-
-        return asyncio.run_coroutine_threadsafe(fetch(), self._loop).result()
-
-
-class FileDataset(Dataset):
-    async def survey(self, described: dict[str, Any]) -> None:
-        """Each lane finds the rows in its stretch of the bytes, far quicker than parsing."""
-        worker, files = self._worker, described["files"]
-        here = "stamps" not in described or await self._has_copies(files, described["stamps"])
-        fetch = functools.partial(self._ask_client, "fetch", self._name)
-        text = self._text = Text(files) if here else _ClientsText(files, fetch)
-        shelf, label = {} if self._shelf is None else self._shelf, ("survey", self._name)
-        if label not in shelf:
-            stretch = (worker.rank, worker.lanes)
-            shelf[label] = await (
-                worker.compute(LibsvmReader(text).survey, *stretch)
-                if here
-                else self._ask_client("files", self._name, "survey", *stretch)
-            )
-        self._row_offsets, entries = shelf[label]
-        counts = np.array(await worker.gather([len(self._row_offsets), entries]))
-        if not counts[:, 0].any():
-            # What looks like one long comment may be lines that end in CR, which this names.
-            await worker.compute(lambda: LibsvmReader(text).read([next(spans_in_order(text))]))
-            raise InputError(f"{text}: no rows found")
-        self.rows, self.entries = counts.sum(axis=0).tolist()
-        self._first_row = int(counts[: worker.rank, 0].sum())
-
-    async def _has_copies(self, files: list[Any], stamps: list[Any]) -> bool:
-        """Samples miss small edits, so a copy with another time of change is compared in full."""
-        compute = self._worker.compute
-        for number, (file, theirs) in enumerate(zip(files, stamps, strict=True)):
-            ours = await compute(stamp, file[0], file[1])
-            if not ours or not theirs or ours[0] != theirs[0]:
-                return False
-            if ours[1] != theirs[1]:
-                original = self._ask_client("files", self._name, "checksum", number)
-                if await compute.to_the_end(file_checksum, file[0], *ours) != await original:
-                    return False
-        return True
-
-    async def _bounds(self, deal: Deal) -> I64:
-        rows = deal.run_starts - self._first_row
-        ours = rows[(rows >= 0) & (rows < len(self._row_offsets))]
-        return np.concatenate(
-            [*await self._worker.gather(self._row_offsets[ours]), [self._text.size]]
-        )
-
-    async def _readers(self, spans: Iterator[Spans]) -> AsyncIterator[Callable[[], Rows]]:
-        reader = LibsvmReader(self._text)
-        for each in spans:
-            yield functools.partial(reader.read, each)
+def spans_of(deal: Deal, lane: int, block: int, bounds: I64) -> list[list[int]]:
+    """`bounds` has where each of the deal's runs starts."""
+    runs = deal.runs(lane, block)
+    spans: list[list[int]] = np.stack([bounds[runs], bounds[runs + 1]], axis=1).tolist()
+    return spans
 
 
 class MatrixDataset(Dataset):
+    """Rows in the client's memory."""
+
     async def survey(self, described: dict[str, Any]) -> None:
         self.rows, self.entries = described["rows"], described["entries"]
 
-    async def _bounds(self, deal: Deal) -> I64:
-        return deal.run_starts
-
-    async def _readers(self, spans: Iterator[Spans]) -> AsyncIterator[Callable[[], Rows]]:
+    async def _readers(self, deal: Deal, wanted: bool) -> Readers:
+        blocks = range(deal.blocks_per_lane if wanted else 0)
+        spans = (spans_of(deal, self._worker.rank, block, deal.run_starts) for block in blocks)
         fetches = (self._ask_client("fetch", self._name, each) for each in spans)
         # Taking them in pairs starts each fetch one block early.
         for coming, _ in itertools.pairwise(itertools.chain(fetches, [None])):

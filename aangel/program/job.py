@@ -1,20 +1,19 @@
 """A job as the client describes it, and what the client has when it ends."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from aangel.base.names import import_name
 from aangel.base.options import Options, choice, integer, real, switch, text
 from aangel.base.shipping import Code
+from aangel.data.options import DataOptions, StorageOptions
 from aangel.ps.client import Client
 from aangel.sync.modes import CONTROLLERS, DEFAULT_STALENESS
 
 
 @dataclasses.dataclass(frozen=True)
 class RecoveryOptions(Options):
-    """These change no result, so a model does not record them."""
-
     checkpoint: str | None = text(
         "Where to keep checkpoints, from which the same job resumes",
         "a folder on this machine or a URL",
@@ -30,13 +29,9 @@ class RecoveryOptions(Options):
         "Restarts allowed with no checkpoint between them", least=0, default=3
     )
 
-    def as_dict(self) -> dict[str, Any]:
-        own = RecoveryOptions.declared()
-        return {name: value for name, value in vars(self).items() if name not in own}
-
 
 @dataclasses.dataclass(frozen=True)
-class JobOptions(RecoveryOptions):
+class JobOptions(RecoveryOptions, StorageOptions, DataOptions):
     random_state: int | None = integer(
         "Seed for every random choice", least=0, unset="0", flag="--seed"
     )
@@ -51,18 +46,24 @@ class JobOptions(RecoveryOptions):
         default=DEFAULT_STALENESS,
     )
 
+    def as_dict(self) -> dict[str, Any]:
+        """Those that a program is given, and that a model records."""
+        others = RecoveryOptions.declared() | StorageOptions.declared() | DataOptions.declared()
+        return {name: value for name, value in vars(self).items() if name not in others}
+
 
 class Job(NamedTuple):
     program: str
     """The import name of an `async def main(worker, args)`."""
     arguments: Any
     inputs: dict[str, dict[str, Any]]
-    """By name: {"files": [(path, size)]}, or {"rows", "entries"} of a matrix at the client."""
+    """By name: its "kind", and the "files" or the "rows" that the client has."""
     lanes: int
     """How many copies of the program run. 0 means one for each of the workers' threads."""
     sync: str = "bsp"
     seed: int = 0
     staleness: int = DEFAULT_STALENESS
+    storage: Mapping[str, Any] = {}
     borrowed: tuple[int, list[str]] | None = None
     """Another job's number, and those of its tables that this one may open by name."""
     identity: int | None = None

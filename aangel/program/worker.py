@@ -10,10 +10,14 @@ import numpy as np
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
+from aangel.data.schema import Schema
 from aangel.net.connection import Connection
-from aangel.program.dataset import Dataset, FileDataset, MatrixDataset, Shelf
+from aangel.program.dataset import Dataset, MatrixDataset, Shelf
 from aangel.program.job import Job
 from aangel.program.loop import Loop
+from aangel.program.plain_lines import PlainLines
+from aangel.program.shares import StagedFiles, StagedFrame
+from aangel.program.store import Store, Stored
 from aangel.ps.client import Client
 from aangel.ps.collectives import Collectives, Mailboxes
 from aangel.ps.meetings import detached
@@ -21,6 +25,12 @@ from aangel.ps.party import Party
 
 _PROGRESS_INTERVAL_S = 0.1
 _SLICE_CELLS = 1 << 21
+_DATASETS: dict[str, type[Dataset]] = {
+    "matrix": MatrixDataset,
+    "frame": StagedFrame,
+    "plain lines": PlainLines,
+    "files": StagedFiles,
+}
 
 
 class Worker(Party, Collectives):
@@ -34,6 +44,7 @@ class Worker(Party, Collectives):
         master: Connection,
         mailboxes: Mailboxes,
         shelf: Shelf,
+        store: Store,
     ) -> None:
         super().__init__(client, job.lanes, mailboxes)
         self.sync, self.staleness = job.sync, job.staleness
@@ -42,7 +53,9 @@ class Worker(Party, Collectives):
         self.compute = client.compute
         """`await worker.compute(function, *arguments)` runs a function on a thread."""
         self._job, self._number, self._master = job, number, master
-        self._progress_at, self._shelf = -math.inf, shelf
+        self._progress_at, self._shelf, self._store = -math.inf, shelf, store
+        self.schema: Schema | None = None
+        """That of the training data, once it has been opened and if it is a table."""
         resume = functools.partial(self._ask_client, "resume", self.rank)
         self.loop = Loop(client, resume if job.resumes else None)
 
@@ -61,10 +74,16 @@ class Worker(Party, Collectives):
     async def open(self, name: str = "train") -> Dataset:
         """One of the job's `inputs`. This is a collective."""
         described = self._described(name)
-        kind = FileDataset if "files" in described else MatrixDataset
-        dataset = kind(self, name, self._ask_client, self._shelf)
+        if described.get("follows") and not self.schema:
+            await self.open()
+        dataset = _DATASETS[described["kind"]](self, name, self._ask_client, self._shelf)
         await dataset.survey(described)
+        self.schema = dataset.schema if name == "train" else self.schema
         return dataset
+
+    def stored(self) -> Stored[Any]:
+        """An empty list for arrays, which go to disk when memory is short."""
+        return Stored(self._store, self.compute)
 
     async def slices(self, name: str) -> AsyncIterator[list[Array]]:
         """This lane's share of an input that is arrays of one length, in bounded pieces."""

@@ -57,6 +57,8 @@ class Client:
         self.requests: dict[str, Any] = {}
         """What created each table."""
         self._news: Exception | None = None
+        self.spare_index_numbers: list[int] = []
+        """Of lists that the servers still have and nobody needs."""
         self.push_budget_bytes = PUSH_BUDGET_BYTES
         self.index_budget_bytes = INDEX_BUDGET_BYTES
         """What the servers will still remember of this lane's key lists."""

@@ -1,5 +1,8 @@
 """The dimension index: a list of keys that travels once, so that values can travel without keys."""
 
+import functools
+import weakref
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,13 +48,19 @@ def split_keys(keys: Array, servers: int) -> list[Share]:
 class Index:
     """Keys in a fixed order. Making one only computes, so it may be done on a thread."""
 
-    def __init__(self, client: Client, keyspace: str, keys: Array) -> None:
+    def __init__(self, client: Client, keyspace: str, keys: Array, transient: bool = False) -> None:
+        """The servers forget a `transient` one once it is let go of."""
         self.client, self.keyspace, self.keys = client, keyspace, keys
-        self._shares = split_keys(keys, len(client.servers))
-        self._registered_in = -1
+        self._shares = [] if transient else split_keys(keys, len(client.servers))
+        self._registered_in, self._transient = -1, transient
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def transient_like(self) -> Callable[[Array], "Index"]:
+        """Makes this index again from its keys, and does not keep this one alive."""
+        return functools.partial(Index, self.client, self.keyspace, transient=True)
 
     def register(self, lists_to_come: int = 0) -> None:
         """Send the keys now. Past the lane's budget, they go again with every message.
@@ -62,14 +71,19 @@ class Index:
         client, size = self.client, 4 * len(self)
         if self._registered_in == client.generation:
             return
-        if self._registered_in >= 0:
+        if self._registered_in >= 0 or not self._shares:
             self._shares = split_keys(self.keys, len(client.servers))
         self._registered_in, number = client.generation, None
-        if size <= client.index_budget_bytes:
+        if self._transient:
+            # Lists go in order, so an old one can be replaced while its pushes are on their way.
+            spare = client.spare_index_numbers
+            number = spare.pop() if spare else next(client.index_numbers)
+            weakref.finalize(self, spare.append, number)
+        elif size <= client.index_budget_bytes:
             client.index_budget_bytes -= size
             number = next(client.index_numbers)
         for server, (places, keys) in enumerate(self._shares):
-            request = (client.lane, self.keyspace, number, keys, lists_to_come)
+            request = (client.lane, self.keyspace, number, keys, lists_to_come, self._transient)
             client.servers[server].post("register", *request)
             self._shares[server] = Share(places, keys if number is None else number)
 

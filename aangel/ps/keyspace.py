@@ -44,9 +44,11 @@ class Keyspace:
         self._lists: dict[tuple[int, int], Selection] = {}
         self._arena = Arena()
 
-    def register(self, lane: int, number: int | None, keys: Any, lists_to_come: int) -> None:
+    def register(
+        self, lane: int, number: int | None, keys: Any, lists_to_come: int, transient: bool = False
+    ) -> None:
         """Give the keys slots and, unless `number` is None, remember those as a list."""
-        allocate = np.empty if number is None else self._arena.take
+        allocate = np.empty if number is None or transient else self._arena.take
         slots = allocate(len(checked_keys(keys)), np.uint32)
         if number is not None:
             self._lists[lane, number] = Selection(len(slots), lambda: slots)

@@ -32,7 +32,6 @@ _TIES, _VOTES = "ties", "votes"
 class _Agent:
     """Arrays by key end with the intercept."""
 
-    batch: Batch
     ties: Array
     """Each key's share of `rho`, which grows with the batch's use of it."""
     duals: Array
@@ -58,9 +57,9 @@ class Admm:
         await vectors.open([_TIES, _VOTES])
         self.state = vectors.tables[WEIGHTS]
         agents = [await worker.compute(self._agent, batch) for batch in self._problem.batches]
-        for agent in agents:
+        for agent, batch in zip(agents, self._problem.batches.skim(), strict=True):
             ties = np.broadcast_to(agent.ties, agent.pull.shape).astype(np.float32)
-            await vectors.push(_TIES, agent.batch, ties)
+            await vectors.push(_TIES, batch, ties)
         await vectors.clock(_TIES, 0)
         await self._vote(agents, 0)
         worker.keep("admm", self, "_rho", "_next_rho", "_residuals")
@@ -94,13 +93,10 @@ class Admm:
     async def _vote(self, agents: list[_Agent], done: int) -> Array:
         worker, sums = self._problem.worker, np.zeros(3)
         random = worker.random(done)
-        for agent in agents:
-            model, work = (
-                await self._vectors.pull(WEIGHTS, agent.batch),
-                len(agent.batch.block.columns),
-            )
-            votes, own = await worker.compute(self._fit, agent, *model, random, work=work)
-            await self._vectors.push(_VOTES, agent.batch, votes)
+        for agent, batch in zip(agents, self._problem.batches, strict=True):
+            model, work = await self._vectors.pull(WEIGHTS, batch), len(batch.block.columns)
+            votes, own = await worker.compute(self._fit, agent, batch, *model, random, work=work)
+            await self._vectors.push(_VOTES, batch, votes)
             sums += own
         return np.asarray(await self._vectors.clock(_VOTES, sums))
 
@@ -109,13 +105,18 @@ class Admm:
         weights = (batch.weights if len(batch.weights) else np.ones(height)).astype(np.float64)
         ties = np.sqrt(by_key(batch, weights[:, None], np.float64, squared=True)) + 1e-6
         zeros = np.zeros((len(ties), outputs))
-        return _Agent(batch, ties, np.zeros((height, outputs)), zeros, zeros.copy())
+        return _Agent(ties, np.zeros((height, outputs)), zeros, zeros.copy())
 
     def _fit(
-        self, agent: _Agent, weights: Array, intercepts: Array, random: np.random.Generator
+        self,
+        agent: _Agent,
+        batch: Batch,
+        weights: Array,
+        intercepts: Array,
+        random: np.random.Generator,
     ) -> tuple[Array, Array]:
         """Votes, then the consensus's loss, its squared distance, and the multipliers' size."""
-        batch, consensus, apart = agent.batch, np.vstack([weights, intercepts]), 0.0
+        consensus, apart = np.vstack([weights, intercepts]), 0.0
         if agent.weights is not None:
             agent.multipliers += self._rho * agent.ties * (agent.relaxed - consensus)
             apart = (agent.ties * (agent.weights - consensus) ** 2).sum()

@@ -32,6 +32,7 @@ class _Fetch(NamedTuple):
     """The pulls for one clock."""
 
     place: int
+    batch: Batch
     traits: Pull | None
     state: Pull
     intercepts: Pending[Array]
@@ -94,6 +95,7 @@ class Descent:
             current, fetch = fetch or self._fetch(places[0], ahead=False), None
             if done < self._clocks and self._prefetching:
                 fetch = self._fetch(places[1], ahead=True)
+            self._batches.read_ahead(places[1])
             self._loss += await self._step(current)
             worker.progress("training", done, self._clocks)
             if done % count == 0:
@@ -122,15 +124,17 @@ class Descent:
         # The traits arrive while the servers still merge the last clock.
         missing = traits.stream(batch.keys) if batch.traits is None else None
         intercepts = self._intercepts.stream(ahead=ahead)
-        return _Fetch(place, missing, self.state.stream(batch.keys, ahead), intercepts, ahead)
+        return _Fetch(
+            place, batch, missing, self.state.stream(batch.keys, ahead), intercepts, ahead
+        )
 
     async def _step(self, fetch: _Fetch) -> float:
-        batch, compute, pull = self._batches[fetch.place], self._worker.compute, fetch.state
+        batch, compute, pull = fetch.batch, self._worker.compute, fetch.state
         now = asyncio.get_running_loop().time
         started, traits = now(), await fetch.traits if fetch.traits else batch.traits
         assert traits is not None
-        if self._clock + len(self._batches) < self._clocks:
-            self._batches[fetch.place] = batch._replace(traits=traits)
+        if fetch.traits and self._clock + len(self._batches) < self._clocks:
+            await self._batches.replace(fetch.place, batch._replace(traits=traits))
         work = (len(batch.block.columns) + 10 * batch.block.height) * self._outputs
         visit = self._begin(batch, traits, self._first + await fetch.intercepts)
         # A prefetched pull misses one more clock of every lane.
@@ -200,7 +204,8 @@ class Descent:
         curvatures = visit.curvatures.astype(np.float32)
         kernels.close_rows(state, visit.traits, *merge, curvatures, visit.local, drifts)
         change: Array = (visit.local[-outputs:, : SQUARES + 1] - visit.intercepts) / lanes
-        change[:, 0] += drifts.reshape(-1, outputs).sum(axis=0)
+        # Rounding a finer sum hides the order of the keys, which depends on the input's form.
+        change[:, 0] += drifts.reshape(-1, outputs).sum(axis=0, dtype=float).astype(np.float32)
         return change * averaged
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.algorithm import Model
 from aangel.algos.linear.memory import (
     STATE_SQUARES,
     STATE_THRESHOLD,
@@ -17,6 +18,7 @@ from aangel.base import scatter
 from aangel.base.arrays import U32, Array
 from aangel.base.errors import JobError
 from aangel.base.keymap import narrowest
+from aangel.data import vocabulary
 from aangel.program import Outcome, Part
 
 
@@ -28,13 +30,17 @@ def in_key_order(state: Part, traits: Part) -> list[Array]:
     return rows if used.all() else [each[used] for each in rows]
 
 
-async def collect(outcome: Outcome) -> LinearModel:
+async def collect(outcome: Outcome, initial: Model | None) -> LinearModel:
     result = outcome.results[0]
+    spellings = [each["vocabulary"] for each in outcome.results if each["vocabulary"]]
+    spellings += initial.vocabularies() if initial else []
     parts = await outcome.ask(in_key_order, result["tables"])
-    return await outcome.compute(_assemble, result, parts)
+    return await outcome.compute(_assemble, result, parts, spellings)
 
 
-def _assemble(result: dict[str, Any], parts: list[list[Array]]) -> LinearModel:
+def _assemble(
+    result: dict[str, Any], parts: list[list[Array]], spellings: list[Any]
+) -> LinearModel:
     keys, state, traits = parts[0]
     if len(parts) > 1:
         keys, state, traits = (np.concatenate(each) for each in zip(*parts, strict=True))
@@ -53,6 +59,8 @@ def _assemble(result: dict[str, Any], parts: list[list[Array]]) -> LinearModel:
         raise JobError("training gave weights that are not finite; try a lower learning_rate")
     arrays = {"ids": ids, "weights": weights, "intercepts": intercepts, **fills}
     memory = _memory(state, traits, outputs, description["optimizer"])
+    if description["schema"]:
+        arrays |= vocabulary.merged(spellings, keys)
     return LinearModel(description, {**arrays, "idle_ids": idle_ids, **memory})
 
 

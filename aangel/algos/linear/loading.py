@@ -5,9 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from aangel.algos.labels import Classes
 from aangel.algos.linear.options import LinearOptions, LogisticOptions
+from aangel.algos.linear.rare import ALL_KEYS
 from aangel.algos.linear.targets import TRAINING, Batch, LabelFacts, Targets, count_labelled
-from aangel.program import Worker
+from aangel.base.arrays import Array
+from aangel.program import Dataset, Stored, Worker
 
 _ROWS_TO_LEARN_FROM = 300_000
 _CHEAP_ENTRIES = 2_500_000
@@ -22,40 +25,51 @@ class Loaded(NamedTuple):
     epochs: int
     """For an online optimizer."""
     targets: Targets
-    batches: list[Batch]
-    held_out: list[Batch]
+    batches: Stored[Batch]
+    held_out: Stored[Batch]
+    vocabulary: list[Array] | None
 
 
 async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]) -> Loaded:
     data, labelled_only = await worker.open("train"), options.drop_missing_labels
     numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
+    classes = arguments["classes"] or data.classes
     known = [arguments[name] for name in ("weight_unit", "partial", "initial")]
-    facts = LabelFacts(arguments["classes"], "train" in numbered, *known)
+    facts = LabelFacts(classes, _number(data, classes, TRAINING) or "train" in numbered, *known)
+    keyspace = ALL_KEYS if options.min_count > 1 else "keys"
     share = data.rows / (data.rows + (facts.earlier["rows"] if facts.earlier else 0))
     merges, online = 1, options.wants_online or not options.optimizer
     if worker.lanes > 1 and online:
         in_all = min(_MERGES_PER_LANE * worker.lanes, _MOST_MERGES)
         merges = max(_MERGES_PER_EPOCH, -(-in_all // _epochs(options, data.rows, math.inf, share)))
-    blocks = await data.load(merges, labelled_only)
-    entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks))
+    blocks = await data.load(merges, labelled_only, keyspace)
+    entries = await worker.reduce(sum(len(block.columns) for block, _ in blocks.skim()))
     if isinstance(options, LogisticOptions):
         targets = await Targets.of_classes(worker, blocks, facts, options.class_weight)
     else:
         targets = await Targets.of_numbers(worker, blocks, facts, robust=options.loss == "huber")
-    batches = await worker.compute(targets.batches, blocks, facts.numbered, TRAINING)
+    batches = await targets.batches(worker, blocks, facts.numbered, TRAINING)
     if online and await _classes_are_bunched(worker, targets, batches):
         del blocks, batches
-        blocks = await data.load(merges, labelled_only, finely=True)
-        batches = await worker.compute(targets.batches, blocks, facts.numbered, TRAINING)
-    held_out = []
+        blocks = await data.load(merges, labelled_only, keyspace, finely=True)
+        batches = await targets.batches(worker, blocks, facts.numbered, TRAINING)
+    held_out, vocabulary = worker.stored(), data.vocabulary
     if "valid" in worker.inputs:
-        blocks = await (await worker.open("valid")).load(1, labelled_only)
+        data, what = await worker.open("valid"), "the validation data"
+        is_numbered = _number(data, targets.classes.labels if targets.classes else None, what)
+        blocks = await data.load(1, labelled_only)
         await count_labelled(worker, blocks, "validation")
-        what = "the validation data"
-        held_out = await worker.compute(targets.batches, blocks, "valid" in numbered, what)
-    return Loaded(
-        _epochs(options, targets.effective_rows, entries, share), targets, batches, held_out
-    )
+        held_out = await targets.batches(worker, blocks, is_numbered or "valid" in numbered, what)
+    epochs = _epochs(options, targets.effective_rows, entries, share)
+    return Loaded(epochs, targets, batches, held_out, vocabulary)
+
+
+def _number(data: Dataset, classes: list[Any] | None, what: str) -> bool:
+    """Have labels that are text load as places among `classes`, and say whether they are."""
+    if data.classes and classes:
+        known = Classes(classes)
+        data.class_numbers = np.array([known.number(each, what) for each in data.classes], float)
+    return bool(data.classes)
 
 
 def _epochs(options: LinearOptions, rows: float, entries: float, share: float) -> int:
@@ -70,7 +84,7 @@ def _epochs(options: LinearOptions, rows: float, entries: float, share: float) -
     return alone if share == 1 else min(alone, round(1 / (1 - share)))
 
 
-async def _classes_are_bunched(worker: Worker, targets: Targets, batches: list[Batch]) -> bool:
+async def _classes_are_bunched(worker: Worker, targets: Targets, batches: Stored[Batch]) -> bool:
     """Whether some class is spread over the batches far less evenly than by chance.
 
     That happens to a rare class in data sorted by label, and online steps would forget it.
@@ -78,7 +92,7 @@ async def _classes_are_bunched(worker: Worker, targets: Targets, batches: list[B
     if targets.class_rows is None or worker.lanes * len(batches) == 1:
         return False
     shares, misfit = np.divide(targets.class_rows, targets.rows), np.zeros(len(targets.class_rows))
-    for batch in batches:
+    for batch in batches.skim():
         expected = shares * batch.block.height
         counts = np.bincount(batch.targets.astype(np.intp), minlength=len(shares))
         misfit += (counts - expected) ** 2 / np.maximum(expected, 1)

@@ -60,6 +60,9 @@ class Memory:
         shares = [(worker.index(keys), rest) async for keys, *rest in worker.slices(INITIAL_MODEL)]
         return cls(facts, shares)
 
+    def keys(self) -> list[Array]:
+        return [index.keys for index, _ in self._shares]
+
     async def restore_traits(self, traits: SparseTable) -> None:
         """Add the features' counts, and where the table has room set their scales."""
         for keys, (_, counts, scales, *_) in self._shares:

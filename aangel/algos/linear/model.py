@@ -1,7 +1,7 @@
 """A fitted linear model."""
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,15 +13,21 @@ from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.algos.linear.scoring import Scorer, probabilities
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.batches import as_paths, is_mappings, map_csr, map_files
-from aangel.data.matrix import as_matrix, is_sparse, parts_of_mappings
+from aangel.data.batches import Feed, Scored, Wanted
+from aangel.data.options import ReadingOptions
 from aangel.data.rows import Rows
+from aangel.data.schema import NUMBER
+from aangel.data.sources import as_paths, is_frame, is_mappings
 
 _MOST_DENSE_COEFFICIENTS = 1 << 28
+_NOTHING_ELSE = Wanted()
 
 
 class LinearModel(Model):
-    """`features` is a matrix, LIBSVM files, or a list with one {id: value} for each row."""
+    """`features` is a matrix, a data frame, files, or a list with one dict for each row.
+
+    `reading` has options such as `delimiter`, for files that need them.
+    """
 
     def __init__(self, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         super().__init__(description, arrays)
@@ -45,7 +51,13 @@ class LinearModel(Model):
 
     @functools.cached_property
     def coef_(self) -> Any:
-        """The weights by column, shaped as in scikit-learn; sparse if the ids are very large."""
+        """The weights by column, shaped as in scikit-learn; sparse if the ids are very large.
+
+        Where a table's columns were encoded, they are by `feature_names_` instead.
+        """
+        if self.schema and not self.schema.is_plain:
+            weights = self.weights_.T.astype(np.float64)
+            return weights if self._classes else weights[0]
         width, outputs = self.width or self._scorer.span, self.weights_.shape[1]
         if width * outputs <= _MOST_DENSE_COEFFICIENTS:
             dense = self._scorer.by_column(width, np.float64).T
@@ -57,6 +69,11 @@ class LinearModel(Model):
         ids = np.tile(self.feature_ids_.astype(np.int64), outputs)
         starts = np.arange(outputs + 1) * len(self.feature_ids_)
         return csr_array((self.weights_.T.ravel(), ids, starts), shape=(outputs, width))
+
+    @functools.cached_property
+    def feature_names_(self) -> list[str]:
+        """The name of each of `feature_ids_`."""
+        return self.feature_names(self.feature_ids_)
 
     def recall(self) -> tuple[Any, list[Array]]:
         return recall(self._description, self._arrays)
@@ -70,29 +87,32 @@ class LinearModel(Model):
             options.pop("huber_delta", None)
         return options
 
-    def decision_function(self, features: Any) -> Array:
-        scores = self._all_scores(features)
+    def decision_function(self, features: Any, **reading: Any) -> Array:
+        scores = self._all_scores(features, reading)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
-    def predict(self, features: Any) -> Array:
-        return self._predictions(self._all_scores(features))
+    def predict(self, features: Any, **reading: Any) -> Array:
+        return self._predictions(self._all_scores(features, reading))
 
-    def predict_proba(self, features: Any) -> Array:
+    def predict_proba(self, features: Any, **reading: Any) -> Array:
         """A column for each of `classes_`."""
         if self.algorithm != "logistic":
             raise InputError(f"a {self.algorithm} model gives no probabilities; train logistic")
-        return probabilities(self._all_scores(features))
+        return probabilities(self._all_scores(features, reading))
 
     def evaluate(
-        self, features: Any, labels: Any = None, drop_missing_labels: bool = False
+        self, features: Any, labels: Any = None, drop_missing_labels: bool = False, **reading: Any
     ) -> dict[str, float]:
-        """Files bring their own labels."""
-        if (as_paths(features) is None) == (labels is None):
+        """Files bring their own labels, and a table may."""
+        in_columns = is_frame(features) or (self.schema and is_mappings(features))
+        if not in_columns and (as_paths(features) is None) == (labels is None):
             raise InputError("give labels with a matrix, and none with files")
-        parts, found = zip(*self._score(features), strict=True)
-        scores = np.concatenate(parts)
+        kind = None if labels is not None else self._classes.kind if self._classes else NUMBER
+        parts, found, _ = zip(
+            *self._score(features, _wanted(reading)._replace(label_kind=kind)), strict=True
+        )
         return self._measure(
-            scores, np.concatenate(found) if labels is None else labels, drop_missing_labels
+            np.concatenate(parts), np.concatenate(found) if kind else labels, drop_missing_labels
         )
 
     def _measure(self, scores: Array, found: Any, drop_missing: bool) -> dict[str, float]:
@@ -119,10 +139,12 @@ class LinearModel(Model):
         prefix = "score" if self.algorithm == "svm" else "probability"
         return ["prediction", *(f"{prefix}_{label}" for label in self._classes.labels)]
 
-    def predict_table(self, features: Any) -> Iterator[list[Array]]:
-        for scores, _ in self._score(features):
+    def predict_table(
+        self, features: Any, **reading: Any
+    ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
+        for scores, _, ids in self._score(features, _wanted(reading)._replace(ids=True)):
             details = probabilities(scores) if self.algorithm == "logistic" else scores
-            yield [self._predictions(scores), *(details.T if self._classes else ())]
+            yield ids, [self._predictions(scores), *(details.T if self._classes else ())]
 
     def inspect(self, top: int) -> Iterator[str]:
         yield f"weights: {len(self.feature_ids_):,} features have one, from {self.optimizer_}"
@@ -133,36 +155,39 @@ class LinearModel(Model):
             yield ""
             if name is not None:
                 yield f"class {name}"
-            yield f"{'intercept':>20}  {intercept:+.6g}"
             sizes = -np.abs(weights)
             largest = sizes.argpartition(top)[:top] if top < len(sizes) else np.arange(len(sizes))
-            for place in largest[np.lexsort((largest, sizes[largest]))]:
-                yield f"{self.feature_ids_[place]:>20}  {weights[place]:+.6g}"
+            places = largest[np.lexsort((largest, sizes[largest]))]
+            shown = ["intercept", *self.feature_names(self.feature_ids_[places])]
+            width = min(max(20, *map(len, shown)), 60)
+            for feature, weight in zip(shown, [intercept, *weights[places]], strict=True):
+                yield f"{feature:>{width}}  {weight:+.6g}"
 
     @functools.cached_property
     def _scorer(self) -> Scorer:
         return Scorer(self._arrays, self.data.get("label_scale", 1))
 
+    @functools.cached_property
+    def _feed(self) -> Feed:
+        return Feed(self.schema, self.width, self._scorer.span, self.form)
+
     def _predictions(self, scores: Array) -> Array:
         return self.classes_[metrics.predicted_classes(scores)] if self._classes else scores[:, 0]
 
-    def _all_scores(self, features: Any) -> Array:
-        parts = list(self._score(features))
-        return parts[0][0] if len(parts) == 1 else np.concatenate([scores for scores, _ in parts])
+    def _all_scores(self, features: Any, reading: dict[str, Any]) -> Array:
+        parts = list(self._score(features, _wanted(reading)))
+        return (
+            parts[0].result if len(parts) == 1 else np.concatenate([part.result for part in parts])
+        )
 
-    def _score_rows(self, rows: Rows) -> tuple[Array, Array | None]:
-        return self._scorer.sparse(rows.starts, rows.ids, rows.values), rows.labels.copy()
+    def _score_rows(self, rows: Rows) -> Array:
+        if rows.dense.shape[1]:
+            return self._scorer.dense(rows.dense)
+        return self._scorer.sparse(rows.starts, rows.ids, rows.values)
 
-    def _score(self, features: Any) -> Iterable[tuple[Array, Array | None]]:
-        """Scores batch by batch, with the labels that came with the rows."""
-        scorer = self._scorer  # Built here, not by several threads at once.
-        if is_mappings(features):
-            return [(scorer.sparse(*parts_of_mappings(features)), None)]
-        if paths := as_paths(features):
-            return map_files(self._score_rows, paths)
-        matrix = as_matrix(features, self.columns)
-        if self.width not in (None, matrix.shape[1]):
-            raise InputError(f"the model has {self.width} columns; got {matrix.shape[1]}")
-        if is_sparse(matrix):
-            return map_csr(self._score_rows, matrix)
-        return [(scorer.dense(matrix), None)]
+    def _score(self, features: Any, wanted: Wanted) -> Iterable[Scored[Array]]:
+        return self._feed.map(self._score_rows, features, wanted)
+
+
+def _wanted(reading: dict[str, Any]) -> Wanted:
+    return Wanted(ReadingOptions.checked(reading)) if reading else _NOTHING_ELSE

@@ -18,7 +18,7 @@ from aangel.algos.linear.scaling_kernels import COUNT
 from aangel.base import scatter
 from aangel.base.arrays import Array
 from aangel.base.blas import one_blas_thread
-from aangel.program import Part, SparseTable
+from aangel.program import Part, SparseTable, Stored
 
 _STEPS = [4.0**-shortening for shortening in range(10)]
 _EVIDENCE_STEPS = 10
@@ -40,7 +40,7 @@ class Newton:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, self._worker = problem, problem.worker
-        self._outputs = problem.targets.outputs
+        self._outputs, self._entries = problem.targets.outputs, 0
 
     async def rounds(self) -> AsyncGenerator[float, None]:
         options, worker = self._problem.options, self._worker
@@ -85,23 +85,24 @@ class Newton:
         order = keys.argsort()
         self._keys, traits = keys[order], traits[order]
         self._l2 = np.append(objective.penalties(inverse_scales(traits))[1], 0)[:, None]
-        # A key whose values were all missing has no entries, so any place will do for it.
-        self._places = [
-            np.append(self._keys.searchsorted(batch.keys.keys), len(keys)).astype(np.uint32)
-            for batch in batches
-        ]
         rarity = np.append(1 / np.maximum(masses(traits, targets.rows), 1e-30), 0)
-        self._leverages = await worker.compute(
-            lambda: [
-                leverages_of(each, rarity[at[:-1]])
-                for each, at in zip(batches, self._places, strict=True)
-            ]
-        )
+        self._aids: Stored[tuple[Array, Array]] = worker.stored()
+        """For each batch, the places of its keys and the leverages of its rows."""
+        for batch in batches:
+            # A key whose values were all missing has no entries, so any place will do for it.
+            places = np.append(self._keys.searchsorted(batch.keys.keys), len(keys)).astype(
+                np.uint32
+            )
+            work = len(batch.block.columns)
+            await self._aids.append(
+                (places, await worker.compute(leverages_of, batch, rarity[places[:-1]], work=work))
+            )
+            self._entries += work
         return np.vstack([weights[order], problem.first_intercepts()])
 
     async def _evaluate(self, weights: Array) -> _Point:
         weights = weights.astype(np.float32)  # As the model will hold them.
-        work = sum(len(batch.block.columns) for batch in self._problem.batches) + weights.size**2
+        work = self._entries + weights.size**2
         sums = await self._worker.compute(self._add_up, weights, work=work)
         loss, gradient, *hessian = await self._worker.reduce(sums)
         return _Point(weights.astype(np.float64), loss, gradient, guarded(*hessian))
@@ -112,9 +113,7 @@ class Newton:
         hessian = Hessian(
             len(weights), self._outputs, problem.targets.rows, problem.objective.loss == LOG
         )
-        for batch, places, leverages in zip(
-            problem.batches, self._places, self._leverages, strict=True
-        ):
+        for batch, (places, leverages) in zip(problem.batches, self._aids, strict=True):
             found = derivatives(problem.objective, batch, weights[places[:-1]], weights[-1])
             loss += found.loss
             scatter.add(gradient, places, by_key(batch, found.slopes, np.float64))

@@ -31,6 +31,7 @@ class LinearOptions(SupervisedOptions):
     l2: float | None = real(
         "L2 penalty", unset="0 with l1; otherwise a mild penalty that ignores the features' units"
     )
+    min_count: int = integer("Leave out features that fewer rows have", least=1, default=1)
     optimizer: str | None = choice(
         "Optimizer",
         *optimizers.OPTIMIZERS,

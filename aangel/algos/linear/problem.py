@@ -10,7 +10,7 @@ from aangel.algos.linear.options import LinearOptions, RegressionOptions
 from aangel.algos.linear.scaling import Scaling
 from aangel.algos.linear.targets import Batch, Targets
 from aangel.base.arrays import F64, Array
-from aangel.program import SparseTable, Worker
+from aangel.program import SparseTable, Stored, Worker
 
 STATE_TABLE = "weights"
 MAX_PENALTY = 1e30
@@ -60,7 +60,7 @@ class Problem(NamedTuple):
     objective: Objective
     targets: Targets
     scaling: Scaling
-    batches: list[Batch]
+    batches: Stored[Batch]
     memory: Memory | None
 
     def first_intercepts(self) -> F64:

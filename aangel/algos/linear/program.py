@@ -15,24 +15,28 @@ from aangel.algos.linear.loading import Loaded, load
 from aangel.algos.linear.memory import Memory
 from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS
 from aangel.algos.linear.problem import Objective, Problem, Solver
+from aangel.algos.linear.rare import drop_rare
 from aangel.algos.linear.scaling import standardise
 from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
 from aangel.base.errors import JobError
-from aangel.program import Worker
+from aangel.program import Stored, Worker
 
 _BEST_TABLE = "best weights"
 
 
-async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | None:
+async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     options = OPTIONS[arguments["algorithm"]](**arguments["options"])
-    _, targets, batches, held_out = loaded = await load(worker, options, arguments)
+    _, targets, batches, held_out, vocabulary = loaded = await load(worker, options, arguments)
     memory = await Memory.fetch(worker, arguments["initial"])
+    if options.min_count > 1:
+        await drop_rare(worker, batches, options.min_count, memory)
     scaling = await standardise(worker, targets.rows, batches, held_out, memory)
     data = {**targets.summary(), "features": scaling.features}
+    schema = worker.schema.stored() if worker.schema else arguments["schema"]
     if worker.rank == 0:
-        worker.report("data", **data)
+        worker.report("data", **data, schema=worker.schema and schema)
 
     optimizer = choose_optimizer(options, scaling, targets, warm=memory is not None)
     rows = targets.rows + (memory.rows if memory else 0)
@@ -43,7 +47,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     solver = _solver(optimizer, problem, loaded)
     history, kept = await _run_rounds(solver, problem, held_out, optimizer)
     if worker.rank > 0:
-        return None
+        return {"vocabulary": vocabulary}
     if optimizer in BATCH_SOLVERS and not options.epochs:
         if len(history.records) == (most := options.most_rounds(optimizer)):
             message = (
@@ -51,7 +55,8 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
             )
             worker.report("warning", message=message)
 
-    description = {name: arguments[name] for name in ("algorithm", "options", "width", "columns")}
+    description = {name: arguments[name] for name in ("algorithm", "options", "width", "format")}
+    description["schema"] = schema
     description |= {"data": data, "history": history.records, "best_iteration": history.best}
     description["optimizer"] = optimizer
     description["memory"] = {
@@ -67,6 +72,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
     }
     return {
         "description": description,
+        "vocabulary": vocabulary,
         "tables": [kept["table"], scaling.traits.name],
         "intercepts": kept["intercepts"][:, 0] * targets.scale + targets.centre,
         "fill_ids": scaling.centred_keys,
@@ -75,7 +81,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any] | N
 
 
 async def _run_rounds(
-    solver: Solver, problem: Problem, held_out: list[Batch], optimizer: str
+    solver: Solver, problem: Problem, held_out: Stored[Batch], optimizer: str
 ) -> tuple[History, dict[str, Any]]:
     """The history, and the table and intercepts of the round to keep."""
     worker, options, objective, targets, *_ = problem

@@ -19,7 +19,7 @@ from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
 from aangel.base.keymap import ABSENT, KeyMap
-from aangel.program import Part, SparseTable, Worker
+from aangel.program import Part, SparseTable, Stored, Worker
 
 _NO_KEYS, _NO_NUMBERS = np.empty(0, np.uint64), np.empty(0)
 
@@ -37,11 +37,17 @@ class Scaling(NamedTuple):
 
 
 async def standardise(
-    worker: Worker, rows: int, training: list[Batch], held_out: list[Batch], memory: Memory | None
+    worker: Worker,
+    rows: int,
+    training: Stored[Batch],
+    held_out: Stored[Batch],
+    memory: Memory | None,
 ) -> Scaling:
     """Learn from the `training` batches of all lanes, and standardise both lists in place."""
     earlier = memory.facts if memory else {}
-    valued = any(len(batch.block.values) for batch in training) or bool(earlier.get("shared"))
+    valued = any(len(batch.block.values) for batch in training.skim()) or bool(
+        earlier.get("shared")
+    )
     binary = not await worker.reduce(valued, "max")
     shape = (1, "float32") if binary else (4, "float64")
     statistics = await worker.table("statistics", *shape, sync="bsp")
@@ -55,10 +61,9 @@ async def standardise(
         await memory.restore_traits(traits)
     if binary:
         scaling = Scaling(traits, int(features), 1 + entries / rows)
-        held_out[:] = [
-            batch._replace(block=batch.block._replace(values=np.nan_to_num(batch.block.values)))
-            for batch in held_out
-        ]
+        for place, batch in enumerate(held_out.skim()):
+            filled = batch.block._replace(values=np.nan_to_num(batch.block.values))
+            await held_out.replace(place, batch._replace(block=filled))
     else:
         shared = earlier.get("shared") or (math.exp(logs / entries) if entries else 1.0)
         remeasured = await _remeasure(worker, training, *_by_key(*doubtful))
@@ -107,7 +112,9 @@ def summarise(statistics: Part, rows: int) -> list[Any]:
     return [[features, *totals], statistics.keys[places], means]
 
 
-async def _remeasure(worker: Worker, batches: list[Batch], keys: Array, means: F64) -> list[Array]:
+async def _remeasure(
+    worker: Worker, batches: Stored[Batch], keys: Array, means: F64
+) -> list[Array]:
     """The keys that vary after all, with their centres and scales, from offsets to `means`."""
 
     def add_up(batch: Batch) -> Array:
@@ -115,7 +122,7 @@ async def _remeasure(worker: Worker, batches: list[Batch], keys: Array, means: F
         places = _places(batch.keys.keys, keys).clip(max=len(keys))[block.columns]
         values = block.values if len(block.values) else np.float32(1)
         offsets = values - np.append(pivots, np.float32(0))[places]
-        kernels.add_statistics(block.starts, places, offsets, batch.weights, sums)
+        kernels.add_statistics(block.starts, places, offsets, batch.weights, True, sums)
         return sums[:-1]
 
     if not len(keys):
@@ -151,11 +158,17 @@ def write_traits(
 
 def _add_up(batch: Batch, table: SparseTable) -> Array:
     block, sums = batch.block, np.zeros((len(batch.keys), table.spec.width), table.spec.dtype)
-    kernels.add_statistics(block.starts, block.columns, block.values, batch.weights, sums)
+    if block.is_full(len(sums)):
+        by_statistic = np.zeros(sums.shape[::-1])
+        kernels.add_full_statistics(
+            block.values.reshape(-1, len(sums)), batch.weights, by_statistic
+        )
+        return by_statistic.T.copy()
+    kernels.add_statistics(block.starts, block.columns, block.values, batch.weights, False, sums)
     return sums
 
 
-async def _standardise_all(worker: Worker, scaling: Scaling, batches: list[Batch]) -> None:
+async def _standardise_all(worker: Worker, scaling: Scaling, batches: Stored[Batch]) -> None:
     for place, batch in enumerate(batches):
         keys = batch.keys.keys
         ranks = await worker.compute(_places, keys, scaling.centred_keys, work=len(keys))
@@ -165,11 +178,20 @@ async def _standardise_all(worker: Worker, scaling: Scaling, batches: list[Batch
             keys = np.concatenate([keys, scaling.centred_keys[absent]])
             batch, ranks = batch._replace(keys=worker.index(keys)), np.concatenate([ranks, absent])
         traits = await scaling.traits.pull(batch.keys)
-        batches[place] = await worker.compute(_standardised, batch, traits, ranks, scaling.centres)
+        await batches.replace(
+            place, await worker.compute(_standardised, batch, traits, ranks, scaling.centres)
+        )
 
 
 def _standardised(batch: Batch, traits: Array, ranks: Array, centres: F64) -> Batch:
     block, centred = batch.block, np.flatnonzero(ranks != ABSENT).astype(np.uint32)
+    if len(centred) == len(ranks) and block.is_full(len(ranks)):
+        values, shape = np.empty_like(block.values), (block.height, len(ranks))
+        inverses = traits[:, INVERSE_SCALE].astype(np.float64)
+        kernels.standardise_full(
+            block.values.reshape(shape), centres[ranks], inverses, values.reshape(shape)
+        )
+        return batch._replace(block=block._replace(values=values), traits=traits)
     centred = centred[ranks[centred].argsort()]
     room = len(block.columns) + len(centred) * block.height
     starts = np.empty_like(block.starts)

@@ -17,8 +17,19 @@ _LARGEST_RATIO = 4.0
 SMALLEST_SCALE = 1e-30
 
 
+@helper
+def _terms(value: Any, weight: Any, zeros_count: bool) -> tuple[Any, Any, Any, Any]:
+    """What one entry adds to each column of the statistics."""
+    missing = math.isnan(value)
+    present = 0.0 if missing else value
+    counted = weight if present != 0 or (zeros_count and not missing) else 0.0
+    return counted, weight * present, weight * present * present, weight if missing else 0.0
+
+
 @kernel
-def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: FloatMatrix) -> None:
+def add_statistics(
+    starts: I64, columns: U32, values: F32, weights: F32, zeros_count: bool, sums: FloatMatrix
+) -> None:
     if sums.shape[1] == 1 and not len(weights):
         for column in columns:
             sums[column, NONZERO] += 1
@@ -27,13 +38,25 @@ def add_statistics(starts: I64, columns: U32, values: F32, weights: F32, sums: F
         weight = np.float64(weights[row]) if len(weights) else 1.0
         for entry in range(max(0, starts[row]), starts[row + 1]):
             column, value = columns[entry], np.float64(values[entry]) if len(values) else 1.0
-            if math.isnan(value):
-                sums[column, MISSING] += weight
-                continue
-            sums[column, NONZERO] += weight
+            terms = _terms(value, weight, zeros_count)
+            sums[column, NONZERO] += terms[NONZERO]
             if sums.shape[1] > 1:
-                sums[column, SUM] += weight * value
-                sums[column, SUM_OF_SQUARES] += weight * value * value
+                sums[column, SUM] += terms[SUM]
+                sums[column, SUM_OF_SQUARES] += terms[SUM_OF_SQUARES]
+                sums[column, MISSING] += terms[MISSING]
+
+
+@kernel
+def add_full_statistics(values: F32Matrix, weights: F32, sums: F64Matrix) -> None:
+    """`sums` has a row for each statistic, so that the CPU takes several columns at once."""
+    for row in range(len(values)):
+        weight = np.float64(weights[row]) if len(weights) else 1.0
+        for column in range(values.shape[1]):
+            terms = _terms(np.float64(values[row, column]), weight, False)
+            sums[NONZERO, column] += terms[NONZERO]
+            sums[SUM, column] += terms[SUM]
+            sums[SUM_OF_SQUARES, column] += terms[SUM_OF_SQUARES]
+            sums[MISSING, column] += terms[MISSING]
 
 
 @helper
@@ -94,6 +117,21 @@ def derive_traits(
     return length
 
 
+@helper
+def _centred(value: Any, centre: Any, inverse_scale: Any) -> Any:
+    """A missing value becomes 0, which is the mean."""
+    return 0.0 if math.isnan(value) else (value - centre) * inverse_scale
+
+
+@kernel
+def standardise_full(values: F32Matrix, centres: F64, inverses: F64, new: F32Matrix) -> None:
+    for row in range(len(values)):
+        for column in range(values.shape[1]):
+            new[row, column] = _centred(
+                np.float64(values[row, column]), centres[column], inverses[column]
+            )
+
+
 @kernel
 def standardise(
     starts: I64,
@@ -107,10 +145,7 @@ def standardise(
     new_columns: U32,
     new_values: F32,
 ) -> None:
-    """Every row gets the `centred` columns first; `ranks` is a column's place among them, if any.
-
-    A missing value becomes 0, which for a centred column is its mean.
-    """
+    """Every row gets the `centred` columns first; `ranks` has a column's place among them."""
     written = new_starts[0] = 0
     for row in range(len(starts) - 1):
         first = written
@@ -122,9 +157,10 @@ def standardise(
             column, value = columns[entry], np.float64(values[entry]) if len(values) else 1.0
             rank = ranks[column]
             if rank < len(centred):
-                offset = 0.0 if math.isnan(value) else value - centres[rank]
-                new_values[first + rank] = offset * traits[column, INVERSE_SCALE]
-            elif not math.isnan(value):
+                new_values[first + rank] = _centred(
+                    value, centres[rank], traits[column, INVERSE_SCALE]
+                )
+            elif not math.isnan(value) and value != 0:
                 new_columns[written] = column
                 new_values[written] = value * traits[column, INVERSE_SCALE]
                 written += 1

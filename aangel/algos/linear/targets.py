@@ -1,7 +1,9 @@
 """What all lanes must agree on about the labels, and blocks with labels in the form to learn."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +12,8 @@ from aangel.algos import labels
 from aangel.algos.labels import Classes
 from aangel.base.arrays import F32, F64, Array
 from aangel.base.errors import InputError
-from aangel.program import Block, Index, IndexedBlock, Worker
+from aangel.data.schema import MAX_CLASSES
+from aangel.program import Block, Index, IndexedBlock, Stored, Worker
 
 _SAMPLED_LABELS = 20_000
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
@@ -43,19 +46,49 @@ class Batch(NamedTuple):
     """A row for each key, once they have been pulled."""
 
 
-def _joined(blocks: list[IndexedBlock]) -> tuple[F64, F64]:
-    found = np.concatenate([block.labels for block, _ in blocks])
-    weights = np.concatenate([block.weights for block, _ in blocks])
-    return found, weights if len(weights) else np.ones(len(found))
+Blocks = Stored[IndexedBlock]
 
 
-async def count_labelled(worker: Worker, blocks: list[IndexedBlock], what: str) -> int:
-    missing = sum(int(np.isnan(block.labels).sum()) for block, _ in blocks)
-    rows, missing = await worker.reduce([sum(block.height for block, _ in blocks), missing])
+async def _summed(worker: Worker, blocks: Blocks, terms: Callable[[F64, F64], Any]) -> Any:
+    """Over all lanes' blocks, of the `terms` of their labels and weights."""
+
+    def add_up() -> Array:
+        each = (
+            np.array(
+                terms(block.labels, block.weights if len(block.weights) else np.ones(block.height))
+            )
+            for block, _ in blocks.skim()
+        )
+        return functools.reduce(np.add, each)
+
+    work = blocks[0].block.height * len(blocks)
+    return await worker.reduce(await worker.compute(add_up, work=work))
+
+
+async def count_labelled(worker: Worker, blocks: Blocks, what: str) -> int:
+    counts = await _summed(worker, blocks, lambda found, _: [len(found), np.isnan(found).sum()])
+    rows, missing = counts.tolist()
     labels.refuse_missing(missing, what)
     if not rows:
         raise InputError(f"the {what} data has no row with a label and a weight above zero")
-    return rows
+    return int(rows)
+
+
+async def _distinct(worker: Worker, blocks: Blocks) -> F64:
+    def find() -> F64:
+        seen = np.empty(0)
+        for block, _ in blocks.skim():
+            seen = np.union1d(seen, block.labels)[: MAX_CLASSES + 1]
+        return seen
+
+    own = await worker.compute(find, work=blocks[0].block.height * len(blocks))
+    return np.unique(np.concatenate(await worker.gather(own)))
+
+
+def _moments(found: F64, weights: F64) -> list[float]:
+    if (np.abs(found) > _LARGEST_LABEL).any():
+        raise InputError(f"labels must be within ±3.4e38; found {np.abs(found).max():g}")
+    return [weights.sum(), (weights * found).sum(), (weights**2).sum()]
 
 
 @dataclasses.dataclass
@@ -79,21 +112,26 @@ class Targets:
 
     @classmethod
     async def of_classes(
-        cls, worker: Worker, blocks: list[IndexedBlock], facts: LabelFacts, class_weight: Any
+        cls, worker: Worker, blocks: Blocks, facts: LabelFacts, class_weight: Any
     ) -> Self:
         rows = await count_labelled(worker, blocks, "training")
-        found, weights = _joined(blocks)
-        if facts.classes is None:
-            own = await worker.compute(np.unique, found, work=len(found))
-            seen = np.unique(np.concatenate(await worker.gather(own[: labels.MAX_CLASSES + 1])))
-            classes = Classes([labels.plain(label) for label in seen])
-            numbers = labels.places(seen, found)
-        else:
-            classes = Classes(facts.classes)
-            numbers = found.astype(np.intp) if facts.numbered else classes.numbers(found, TRAINING)
-        counts, totals, squares = await worker.reduce(
-            [np.bincount(numbers, each, len(classes)) for each in (None, weights, weights**2)]
+        seen = await _distinct(worker, blocks) if facts.classes is None else None
+        classes = Classes(
+            facts.classes or [labels.plain(label) for label in (() if seen is None else seen)]
         )
+
+        def by_class(found: F64, weights: F64) -> list[Array]:
+            if seen is not None:
+                numbers = labels.places(seen, found)
+            else:
+                numbers = (
+                    found.astype(np.intp) if facts.numbered else classes.numbers(found, TRAINING)
+                )
+            return [
+                np.bincount(numbers, each, len(classes)) for each in (None, weights, weights**2)
+            ]
+
+        counts, totals, squares = await _summed(worker, blocks, by_class)
         earlier = facts.earlier or {"rows": 0, "weights": 0}
         in_all = totals + np.divide(earlier["weights"], facts.weight_unit)
         class_weights = classes.weights(class_weight, in_all)
@@ -102,23 +140,33 @@ class Targets:
             raise InputError("the weights leave one class or none; a classifier needs two or more")
         effective = float((class_weights @ totals) ** 2 / (class_weights**2 @ squares + 1e-300))
         mean_weight = weighted.sum() / (rows + earlier["rows"])
-        return cls(rows, mean_weight, effective, classes, counts.tolist(), class_weights, in_all)
+        return cls(
+            rows,
+            mean_weight,
+            effective,
+            classes,
+            counts.astype(int).tolist(),
+            class_weights,
+            in_all,
+        )
 
     @classmethod
     async def of_numbers(
-        cls, worker: Worker, blocks: list[IndexedBlock], facts: LabelFacts, robust: bool
+        cls, worker: Worker, blocks: Blocks, facts: LabelFacts, robust: bool
     ) -> Self:
         """Robust targets are centred and scaled by quantiles, which outliers do not move."""
         rows = await count_labelled(worker, blocks, "training")
-        found, weights = _joined(blocks)
-        if (np.abs(found) > _LARGEST_LABEL).any():
-            raise InputError(f"labels must be within ±3.4e38; found {np.abs(found).max():g}")
-        sums = [weights.sum(), (weights * found).sum(), (weights**2).sum()]
-        total, weighted, squares = await worker.reduce(sums)
+        total, weighted, squares = await _summed(worker, blocks, _moments)
         centre, effective = weighted / total, total**2 / squares
-        scale = math.sqrt(await worker.reduce((weights * (found - centre) ** 2).sum()) / total)
+        (spread,) = await _summed(
+            worker, blocks, lambda found, weights: [(weights * (found - centre) ** 2).sum()]
+        )
+        scale = math.sqrt(spread / total)
         if robust:
-            sample = np.concatenate(await worker.gather(found[:: 1 + rows // _SAMPLED_LABELS]))
+            own = [
+                block.labels[:: 1 + rows // _SAMPLED_LABELS].copy() for block, _ in blocks.skim()
+            ]
+            sample = np.concatenate(await worker.gather(np.concatenate(own)))
             centre = float(np.median(sample))
             # The upper quartile keeps a crowd of nearly equal labels from shrinking the scale.
             middle, upper = np.quantile(np.abs(sample - centre), [0.5, 0.75]).tolist()
@@ -131,27 +179,35 @@ class Targets:
         totals = np.array([total])
         return cls(rows, mean_weight, effective, class_totals=totals, centre=centre, scale=scale)
 
-    def batches(self, blocks: list[IndexedBlock], numbered: bool, what: str) -> list[Batch]:
+    async def batches(
+        self, worker: Worker, blocks: Blocks, numbered: bool, what: str
+    ) -> Stored[Batch]:
         """`numbered` says that the labels are class numbers already."""
-        made = []
-        for block, keys in blocks:
-            weights = block.weights if len(block.weights) else np.ones(1)
-            if self.classes is None or self.class_weights is None:
-                targets: Array = ((block.labels - self.centre) / self.scale).clip(-1e30, 1e30)
-            else:
-                targets = (
-                    block.labels.astype(np.intp)
-                    if numbered
-                    else self.classes.numbers(block.labels, what)
+        made: Stored[Batch] = worker.stored()
+        for block, keys in blocks.skim():
+            await made.append(
+                Batch(
+                    block,
+                    keys,
+                    *await worker.compute(self._of, block, numbered, what, work=4 * block.height),
                 )
-                if (self.class_weights != 1).any():
-                    weights = weights * self.class_weights[targets]
-            narrow = (weights / self.mean_weight).astype(np.float32)
-            uniform = (narrow == 1).all()
-            made.append(
-                Batch(block, keys, targets.astype(np.float32), _UNIFORM if uniform else narrow)
             )
         return made
+
+    def _of(self, block: Block, numbered: bool, what: str) -> tuple[F32, F32]:
+        weights = block.weights if len(block.weights) else np.ones(1)
+        if self.classes is None or self.class_weights is None:
+            targets: Array = ((block.labels - self.centre) / self.scale).clip(-1e30, 1e30)
+        else:
+            targets = (
+                block.labels.astype(np.intp)
+                if numbered
+                else self.classes.numbers(block.labels, what)
+            )
+            if (self.class_weights != 1).any():
+                weights = weights * self.class_weights[targets]
+        narrow = (weights / self.mean_weight).astype(np.float32)
+        return targets.astype(np.float32), _UNIFORM if (narrow == 1).all() else narrow
 
     def first_intercepts(self, log_odds: bool) -> F64:
         """The best intercepts for a model with no features."""

@@ -1,5 +1,7 @@
 """Metrics of the current weights on the validation rows of all lanes."""
 
+from typing import Any
+
 import numpy as np
 
 from aangel.algos import metrics
@@ -7,33 +9,32 @@ from aangel.algos.linear.memory import weights_of
 from aangel.algos.linear.scoring import sparse_scores
 from aangel.algos.linear.targets import Batch, Targets
 from aangel.base.arrays import Array
-from aangel.program import SparseTable, Worker
+from aangel.program import SparseTable, Stored, Worker
 
 
 async def validate(
     worker: Worker,
     table: SparseTable,
     intercepts: Array,
-    batches: list[Batch],
+    batches: Stored[Batch],
     targets: Targets,
     log_odds: bool,
 ) -> dict[str, float]:
-    def score(batch: Batch, state: Array) -> Array:
+    def add_up(batch: Batch, state: Array) -> dict[str, Any]:
         block, weights = batch.block, np.ascontiguousarray(weights_of(state, targets.outputs))
-        return sparse_scores(block.starts, block.columns, block.values, weights, intercepts)[0]
-
-    def add_up(parts: list[Array]) -> dict[str, float]:
-        scores = np.concatenate(parts)
+        scores = sparse_scores(block.starts, block.columns, block.values, weights, intercepts)[0]
         if targets.classes is None:
-            labels = np.concatenate([batch.block.labels for batch in batches])
             predictions = scores[:, 0] * targets.scale + targets.centre
-            return metrics.regression_sums(predictions, labels, targets.centre)
-        classes = np.concatenate([batch.targets for batch in batches]).astype(np.intp)
+            return metrics.regression_sums(predictions, block.labels, targets.centre)
+        classes = batch.targets.astype(np.intp)
         sums = metrics.classification_sums(scores, classes, log_odds)
         if targets.outputs == 1:
             sums["ranking"] = metrics.binned_ranking(scores[:, 0], classes)
         return sums
 
-    parts = [await worker.compute(score, batch, await table.pull(batch.keys)) for batch in batches]
-    found = metrics.finish(await worker.reduce(await worker.compute(add_up, parts)))
+    sums: dict[str, Any] = {}
+    for batch in batches:
+        more = await worker.compute(add_up, batch, await table.pull(batch.keys))
+        sums = {name: sums.get(name, 0) + value for name, value in more.items()}
+    found = metrics.finish(await worker.reduce(sums))
     return {f"valid_{name}": value for name, value in found.items() if name != "rows"}

@@ -1,0 +1,13 @@
+"""What the text of a cell looks like. Counts of these decide a column's kind."""
+
+MISSING, WHOLE, PADDED, POINT, COMMA, DOUBTFUL_POINT, DOUBTFUL_COMMA, HUGE = range(8)
+"""Numbers: 12, 012, 1.5 or 1,234,567, then 1,5, then 1.234, 1,234, and what is past float32."""
+BOOLEAN, DATE, DAY_FIRST, MONTH_FIRST, DOUBTFUL_DATE, MEASURE, TEXT = range(8, 15)
+"""true, then 2026-01-31, 31/01/2026, 01/31/2026, 01/02/2026, then 1.5 kg, and all else."""
+TYPED_BOOLEAN = 15
+CLASSES = 16
+
+FRACTIONS = [POINT, COMMA, DOUBTFUL_POINT, DOUBTFUL_COMMA]
+NUMBERS = [WHOLE, PADDED, *FRACTIONS, HUGE]
+BOOLEANS = [BOOLEAN, TYPED_BOOLEAN]
+DATES = [DATE, DAY_FIRST, MONTH_FIRST, DOUBTFUL_DATE]

@@ -1,0 +1,167 @@
+"""Turns pieces of a table into rows, and counts what their cells looked like."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from aangel.base.arrays import Array, F32Matrix
+from aangel.base.errors import InputError
+from aangel.base.kernel import kernel
+from aangel.base.keymap import KeyMap
+from aangel.data.cell_kernels import mix_keys
+from aangel.data.cell_values import CellValues, Values
+from aangel.data.dates import unpacked
+from aangel.data.encoding import Encoding, source_name
+from aangel.data.kinds import Evidence, derives
+from aangel.data.matrix import narrowed
+from aangel.data.notation import Notation
+from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, NOT_DENSE, Rows, side_by_side
+from aangel.data.schema import CATEGORY, LABEL, MAX_CLASSES, WEIGHT
+from aangel.data.selection import Selection
+from aangel.data.table import Cells, Content, Table
+from aangel.data.vocabulary import Vocabulary, first_uses
+
+_LABEL_SHIFT = np.uint64(12)
+"""The rest of a key fits a float exactly."""
+_TILE_ROWS = 64
+
+
+class Converted(NamedTuple):
+    rows: Rows
+    """Numbers and the parts of dates are dense. Category keys and vectors are the entries."""
+    evidence: Evidence | None
+    """None unless the converter learns."""
+    label_names: dict[float, str]
+    """For labels that are text: what each number in `rows.labels` stands for."""
+
+
+class Converter:
+    """Any number of threads may use one. With `learns`, it gathers what training needs to know."""
+
+    def __init__(self, selection: Selection, learns: bool = False) -> None:
+        schema = self._schema = selection.schema
+        self.names, self._learns = selection.names, learns
+        self.encoding, self.vocabulary = Encoding(schema), Vocabulary(schema)
+        wanted = set(selection.names)
+        used = [column for column in schema.columns if column.name in wanted]
+        self._label, self._weight = (
+            next((column for column in used if column.role == role), None)
+            for role in (LABEL, WEIGHT)
+        )
+        self._values = CellValues(schema, used)
+        self._sources = [[*map(source_name, sources)] for sources in schema.categories]
+        self._date_parts = {each for sources in schema.categories for each in sources if each[1]}
+        self._seeds = np.array([*map(self.encoding.seed, schema.categories)], np.uint64)
+        self._text_label = (
+            self._label.name if self._label and self._label.kind == CATEGORY else None
+        )
+        self.spelled = {name for sources in schema.categories for name, part in sources if not part}
+        self.spelled |= {self._text_label} if self._text_label else set()
+        """The columns that are needed as text."""
+
+    def convert(self, table: Table) -> Converted:
+        return self.convert_content(self._content(table), table.where, table.notation)
+
+    def convert_content(
+        self, content: Content, where: Callable[[int], str], notation: Notation
+    ) -> Converted:
+        height = content.cells.height
+        values = self._values.read(content, notation, self._content)
+        evidence = self._values.check(content, values, notation, where, self._learns)
+        columns = self._dense_columns(values, height)
+        if evidence and derives(self._schema):
+            self._measure_counts(columns, evidence)
+        dense = np.empty(columns.shape[::-1], np.float32) if len(columns) else NOT_DENSE
+        if len(columns):
+            _transpose(columns, dense)
+        labels, names = self._labels(content, values)
+        weights = (
+            values.by_name[self._weight.name].astype(np.float64) if self._weight else NO_WEIGHTS
+        )
+        if self._weight and not (weights >= 0).all():
+            row = int(np.argmin(weights >= 0))
+            found = "none" if np.isnan(weights[row]) else f"{weights[row]:g}"
+            raise InputError(
+                f"{where(row)}: expected a weight of at least 0 in {self._weight.name!r}, "
+                f"found {found}"
+            )
+        entries = self._entries(content, values)
+        return Converted(Rows(*entries[:3], labels, weights, dense), evidence, names)
+
+    def _content(self, table: Table) -> Content:
+        from aangel.data.arrow import content_of
+
+        return content_of(table, self.names, self.spelled)
+
+    def _dense_columns(self, values: Values, height: int) -> Array:
+        columns = np.empty((len(self.encoding.slots), height), np.float32)
+        with np.errstate(over="ignore"):  # Only under a wrong guess, whose rows are not kept.
+            for slot, (name, part) in enumerate(self.encoding.slots):
+                columns[slot] = (
+                    unpacked(values.by_name[name], part)
+                    if part
+                    else values.by_name.get(name, np.nan)
+                )
+        return columns
+
+    def _measure_counts(self, columns: Array, evidence: Evidence) -> None:
+        slots = {name: slot for slot, (name, _) in enumerate(self.encoding.slots)}
+        for place, column in enumerate(self._schema.columns):
+            if column.kind != CATEGORY and column.name in slots:
+                values = np.nan_to_num(columns[slots[column.name]])
+                counts = (values >= 0).all() and (values == np.floor(values)).all()
+                evidence.totals[place] = values.sum(dtype=np.float64)
+                evidence.largest[place] = values.max(initial=0) if counts else np.inf
+
+    def _entries(self, content: Content, values: Values) -> Rows:
+        cells, height = content.cells, content.cells.height
+        rows = Rows(np.arange(height + 1) * len(self._sources), NO_IDS, NO_VALUES, NO_WEIGHTS)
+        if self._sources:
+            for name, part in self._date_parts:
+                digits = unpacked(values.by_name[name], part)
+                cells = cells.with_digits(source_name((name, part)), digits)
+            columns = [[cells.places[name] for name in sources] for sources in self._sources]
+            keys = _keys(cells, columns, self._seeds)
+            if self._learns:
+                self.vocabulary.add(keys, cells, columns)
+            rows = rows._replace(ids=keys.T.ravel())
+        for name, first_key in self.encoding.vector_keys.items():
+            vectors = content.vectors[name]
+            shifted = vectors._replace(
+                ids=vectors.ids + np.uint64(first_key), values=narrowed(vectors.values)
+            )
+            rows = side_by_side(rows, shifted)
+        return rows
+
+    def _labels(self, content: Content, values: Values) -> tuple[Array, dict[float, str]]:
+        cells, name = content.cells, self._text_label
+        if self._label is None:
+            return np.full(cells.height, np.nan), {}
+        if name is None:
+            return values.by_name[self._label.name].astype(np.float64), {}
+        (keys,) = _keys(cells, [[cells.places[name]]], np.zeros(1, np.uint64))
+        labels, rows = (keys >> _LABEL_SHIFT).astype(np.float64), first_uses(KeyMap(), keys)
+        names = {labels[row].item(): cells.cell(name, row) for row in rows[: MAX_CLASSES + 2]}
+        for number in [number for number, text in names.items() if not text]:
+            labels[labels == number] = np.nan
+            del names[number]
+        return labels, names
+
+
+def _keys(cells: Cells, columns: Sequence[Sequence[int]], seeds: Array) -> Array:
+    """A row of keys for each list of columns."""
+    plan = [(column, place) for place, sources in enumerate(columns) for column in sources]
+    keys = seeds.repeat(cells.height).reshape(len(seeds), cells.height)
+    mix_keys(cells.text, cells.offsets, np.array(plan), keys)
+    return keys
+
+
+@kernel
+def _transpose(columns: F32Matrix, rows: F32Matrix) -> None:
+    for first in range(0, len(rows), _TILE_ROWS):
+        tile = rows[first : first + _TILE_ROWS]
+        for column in range(len(columns)):
+            source = columns[column, first:]
+            for row in range(len(tile)):
+                tile[row, column] = source[row]

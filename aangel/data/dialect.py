@@ -1,0 +1,193 @@
+"""How a file of delimited text is laid out, from its first rows."""
+
+import csv
+import io
+import itertools
+import re
+from codecs import BOM_UTF8
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.base.arrays import Array
+from aangel.base.errors import InputError
+from aangel.data import cell_classes as classes
+from aangel.data.cell_values import parse
+from aangel.data.options import ReadingOptions
+from aangel.data.row_ends import last_row_end
+from aangel.data.schema import MAX_COLUMNS, plain_name
+from aangel.data.streams import Stream
+from aangel.data.table import Cells
+from aangel.data.text import MAX_LINE_BYTES
+
+_DELIMITERS = ("\t", ";", "|", "::", ",")
+_MOST_TITLE_ROWS, _ROWS_JUDGED, _CELLS_JUDGED = 50, 200, 20_000
+_STAND_IN = "\x1f"
+_UNEVEN_SPACES = (b"  ", b"\t", b" \n", b"\n ", b"\r")
+
+Row = tuple[int, list[str]]
+"""How many lines come before it, and its cells."""
+
+
+class Dialect(NamedTuple):
+    delimiter: str
+    backslashes: bool = False
+    """Whether they escape quotes, as Spark's do."""
+    width: int = 0
+    names: list[str] | None = None
+    header_line: bytes = b""
+    start: int = 0
+    """The offset of the first row of data."""
+
+    @property
+    def character(self) -> str:
+        """The delimiter of `evened` text."""
+        return _STAND_IN if self.delimiter == "::" else self.delimiter
+
+    def evened(self, lines: bytes) -> bytes:
+        """The same lines, with one character between cells."""
+        if self.delimiter == "::":
+            return lines.replace(b"::", _STAND_IN.encode())
+        if self.delimiter == " " and (
+            lines != lines.strip(b" ") or any(each in lines for each in _UNEVEN_SPACES)
+        ):
+            return b"\n".join(b" ".join(line.split()) for line in lines.split(b"\n"))
+        return lines
+
+    def last_row_end(self, lines: bytes, state: Array) -> int:
+        text, header = (np.frombuffer(each, np.uint8) for each in (lines, self.header_line))
+        return last_row_end(text, ord(self.delimiter[-1]), self.backslashes, header, state)
+
+    def settings(self) -> dict[str, Any]:
+        return {"delimiter": self.character, "escapechar": "\\" if self.backslashes else None}
+
+    def rows(self, lines: bytes) -> Iterator[Row]:
+        """All but the blank ones. This is for small or untidy text, as it is slow."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+        text = io.StringIO(self.evened(lines).decode("utf-8-sig", "replace"), newline="")
+        reader, line = csv.reader(text, skipinitialspace=True, **self.settings()), 0
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = reader.line_num
+
+
+def decoded(stream: Stream, lines: bytes, offset: int) -> str:
+    try:
+        return lines.decode()
+    except UnicodeDecodeError as error:
+        place = stream.place(offset + error.start)
+        raise InputError(
+            f"{place}: not UTF-8 text; give its --encoding, such as cp1252 or utf-16"
+        ) from None
+
+
+def sniff(
+    stream: Stream, delimiter: str | None, options: ReadingOptions, names: Sequence[str]
+) -> Dialect | None:
+    """None if the file is blank. A row with half of the `names` in it is the header."""
+    if re.fullmatch(rb"[^\n]*\r[^\n]+\n?", stream.head()):
+        stream.end_lines_at_returns()
+    sample = stream.sample()
+    decoded(stream, sample, 0)
+    dialect = Dialect(
+        delimiter or delimiter_of(sample), bool(re.search(rb'\\"[^",;|\t\r\n]', sample))
+    )
+    if not (rows := _first_rows(dialect, sample)):
+        return None
+    width = _usual_width(rows)
+    if width > MAX_COLUMNS:
+        raise InputError(f"{stream.name} has more than the {MAX_COLUMNS:,} columns allowed")
+    lines = sample.splitlines(keepends=True)
+    if (place := _header_place(rows, width, options.header, names)) is None:
+        first = next((line for line, cells in rows if not re.match("#|sep=", cells[0])), 0)
+        start = sum(map(len, lines[:first])) or 3 * sample.startswith(BOM_UTF8)
+        return dialect._replace(width=width, start=start)
+    line, cells = rows[place]
+    stop = line + 1 + len(re.findall(r"\r\n?|\n", ",".join(cells)))
+    header_line = lines[line].removeprefix(BOM_UTF8).rstrip(b"\r\n")
+    found = [name.strip() for name in cells]
+    return dialect._replace(
+        width=len(found), names=found, header_line=header_line, start=sum(map(len, lines[:stop]))
+    )
+
+
+def delimiter_of(sample: bytes) -> str:
+    """The one that cuts most rows alike, and then the one that gives most values."""
+
+    def merit(delimiter: str) -> tuple[float, float]:
+        rows = _first_rows(Dialect(delimiter), sample)
+        if not rows or (width := _usual_width(rows)) == 1:
+            return 0, 0
+        alike = [cells for _, cells in rows if len(cells) == width]
+        return len(alike) / len(rows), float(np.mean(_classes(alike[-1:]) < classes.MEASURE))
+
+    merits = {each: merit(each) for each in _DELIMITERS if each.encode() in sample}
+    best = max(merits, key=merits.__getitem__, default=",")
+    if best in merits and merits[best][0] > 0:
+        return best
+    return " " if merit(" ") >= (0.5, 0) and merit(" ")[1] > 0 else ","
+
+
+def _first_rows(dialect: Dialect, sample: bytes) -> list[Row]:
+    return list(itertools.islice(dialect.rows(sample), _ROWS_JUDGED))
+
+
+def _usual_width(rows: list[Row]) -> int:
+    """A tie goes to the wider rows, since titles are narrow."""
+    widths = Counter(
+        len(cells) for _, cells in rows[min(max(0, len(rows) // 2 - 1), _MOST_TITLE_ROWS) :]
+    )
+    return max(widths, key=lambda width: (widths[width], width))
+
+
+def _classes(rows: Sequence[Sequence[str]]) -> Array:
+    cells = [cell for row in rows for cell in row]
+    return parse(Cells.of({"": cells}, len(cells)), [0], (False, False))[1].reshape(len(rows), -1)
+
+
+def _header_place(
+    rows: list[Row], width: int, header: str | None, names: Sequence[str]
+) -> int | None:
+    if header == "no":
+        return None
+    wanted = {plain_name(name) for name in names}
+    for place, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]):
+        found = wanted.intersection(map(plain_name, cells))
+        if found and 2 * len(found) >= len(wanted) and len(cells) >= min(width, 2):
+            alike = all(len(later) == len(cells) for _, later in rows[place + 1 : place + 3])
+            if (alike or len(cells) == width) and not all(map(_is_number, found)):
+                return place
+        if place == 0 and len(cells) * _MOST_TITLE_ROWS > 10 * _CELLS_JUDGED:
+            break
+    full = [(place, cells) for place, (_, cells) in enumerate(rows) if len(cells) == width]
+    full = full[: max(4, _CELLS_JUDGED // width)]
+    filled = np.array([[bool(cell.strip()) for cell in cells] for _, cells in full])
+    # A title that a spreadsheet has padded to the table's width fills few of its cells.
+    first = int((3 * filled.sum(axis=1) > 2 * filled[len(full) // 2 :].any(axis=0).sum()).argmax())
+    first = first if full[first][0] < _MOST_TITLE_ROWS else 0
+    table = [cells for _, cells in full[first:]]
+    return full[first][0] if header == "yes" or _starts_with_names(table) else None
+
+
+def _is_number(cell: str) -> bool:
+    return _classes([[cell]])[0, 0] in classes.NUMBERS
+
+
+def _starts_with_names(table: list[list[str]]) -> bool:
+    first, found = table[0], _classes(table)
+    counting = [cell.strip() for cell in first if cell.strip()]
+    if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
+        if (found[1:] > classes.PADDED).any():  # As pandas names the columns of a matrix.
+            return True
+    words, present = found >= classes.MEASURE, found != classes.MISSING
+    valued = 2 * (present & ~words)[1:].sum(axis=0) > present[1:].sum(axis=0)
+    if valued.any():
+        return bool(words[0, valued].any())
+    recurs = any(
+        cell.strip() and cell in column[1:]
+        for cell, column in zip(first, zip(*table, strict=True), strict=True)
+    )
+    return not recurs and bool((words | ~present)[0].all())

@@ -1,0 +1,156 @@
+"""Tables from pandas, Polars and Arrow, and from lists of records."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from aangel.base.arrays import Array
+from aangel.base.errors import InputError
+from aangel.data.arrow import whole
+from aangel.data.notation import Notation
+from aangel.data.options import ReadingOptions
+from aangel.data.schema import LABEL, WEIGHT, Schema, listed
+from aangel.data.selection import Layout, Selection
+from aangel.data.sources import is_frame, is_mappings
+from aangel.data.table import Table
+
+_PIECE_CELLS, _SAMPLE_CELLS = 1 << 20, 1 << 16
+_LEAST_ROWS = 64
+
+
+class Frame:
+    """Has the methods of a `Reader` that do not concern files."""
+
+    has_columns = True
+
+    def __init__(
+        self, table: pa.Table, options: ReadingOptions, name: str, first_row: int = 0
+    ) -> None:
+        self.table, self.name, self._first_row = table, name, first_row
+        self.options = options
+
+    @classmethod
+    def of_any(
+        cls, data: Any, schema: Schema | None, options: ReadingOptions, name: str
+    ) -> "Frame":
+        """The columns of a matrix are the schema's features, or else are named 0, 1, 2..."""
+        if is_frame(data) or is_mappings(data):
+            return cls._of_frame(data, options, name)
+        cells = data if isinstance(data, np.ndarray) else np.asarray(data, object)
+        numbered = [str(place) for place in range(cells.shape[-1] if cells.ndim else 0)]
+        names = [column.name for column in schema.features] if schema else numbered
+        if schema and len(numbered) != len(names):
+            names = [column.name for column in schema.columns if column.role not in (LABEL, WEIGHT)]
+        if cells.ndim != 2 or len(numbered) != len(names):
+            raise InputError(f"expected a table of {listed(names)}; got shape {cells.shape}")
+        return cls(pa.table([*map(_column, cells.T)], names), options, name)
+
+    @classmethod
+    def _of_frame(cls, data: Any, options: ReadingOptions, name: str) -> "Frame":
+        if hasattr(data, "iloc"):
+            columns = [_column(data.iloc[:, place]) for place in range(data.shape[1])]
+            return cls(pa.table(columns, [str(each) for each in data.columns]), options, name)
+        if isinstance(data, list | tuple):
+            names = list(dict.fromkeys(key for record in data for key in record))
+            columns = [_column([record.get(key) for record in data]) for key in names]
+            return cls(pa.table(columns, [str(each) for each in names]), options, name)
+        if not hasattr(data, "__arrow_c_stream__"):
+            raise InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
+        return cls(pa.table(data), options, name)
+
+    @classmethod
+    def received(
+        cls, message: Array, options: ReadingOptions, name: str, first_row: int
+    ) -> "Frame":
+        table = pa.ipc.open_stream(pa.py_buffer(message)).read_all()
+        table.validate(full=True)
+        return cls(table, options, name, first_row)
+
+    @property
+    def height(self) -> int:
+        return int(self.table.num_rows)
+
+    @property
+    def piece_rows(self) -> int:
+        cells = max(self.table.num_columns, self.table.nbytes // max(1, 8 * self.height), 1)
+        return int(max(_LEAST_ROWS, _PIECE_CELLS // cells))
+
+    def with_column(self, name: str, values: Array, first: bool) -> tuple["Frame", str]:
+        """With one more column, and the name that it got."""
+        taken = self.layout(())[0].header()
+        while taken.find(name) is not None:
+            name += "'"
+        table = self.table.add_column(
+            0 if first else self.table.num_columns, name, pa.array(values)
+        )
+        return Frame(table, self.options, self.name), name
+
+    def selected(self, selection: Selection) -> "Frame":
+        places = selection.places(self.layout(())[0])
+        table = self.table.select(list(places.values())).rename_columns(list(places))
+        return Frame(table, self.options, self.name)
+
+    def message(self, start: int, stop: int) -> Array:
+        """These rows as bytes for `received`."""
+        rows, sink = self.table.slice(start, stop - start), pa.BufferOutputStream()
+        rows = pa.table([*map(_unshared, rows.columns)], rows.column_names)
+        with pa.ipc.new_stream(sink, rows.schema) as writer:
+            writer.write_table(rows)
+        return np.frombuffer(sink.getvalue(), np.uint8)
+
+    def layout(self, _: Sequence[str]) -> tuple[Layout, dict[str, Any]]:
+        names = self.table.column_names
+        types = dict(zip(names, self.table.schema.types, strict=True))
+        return Layout(self.name, names, len(names)), types
+
+    def sample(self, selection: Selection) -> Table | None:
+        piece = next(self.pieces(selection, _PIECE_CELLS // _SAMPLE_CELLS), None)
+        return piece() if piece else None
+
+    def pieces(self, selection: Selection, finer: int = 1) -> Iterator[Callable[[], Table]]:
+        return self.named_pieces(selection.places(self.layout(())[0]), finer)
+
+    def named_pieces(
+        self, places: Mapping[str, int], finer: int = 1
+    ) -> Iterator[Callable[[], Table]]:
+        def read(start: int, height: int) -> Table:
+            rows, first = self.table.slice(start, height), self._first_row + start
+            columns = {name: whole(rows.column(place)) for name, place in places.items()}
+            return Table(
+                rows.num_rows,
+                columns,
+                (),
+                lambda row: f"{self.name}, row {first + row} (from 0)",
+                notation,
+            )
+
+        def from_the_start() -> Iterator[Table]:
+            return (read(start, step) for start in range(0, self.height, step))
+
+        notation, step = Notation(self.options, from_the_start), self.piece_rows
+        height = max(_LEAST_ROWS, step // finer)
+        return (functools.partial(read, start, height) for start in range(0, self.height, height))
+
+
+def _column(values: Any) -> Any:
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        # Mixed objects, such as 1545 beside "A7", and pandas' own types, such as periods.
+        import pandas as pd
+
+        series = pd.Series(values)
+        if isinstance(series.dtype, pd.SparseDtype):
+            return _column(series.sparse.to_dense())
+        return pa.array(series.astype("string"))
+
+
+def _unshared(column: Any) -> Any:
+    """Slices of these types would each carry the text of the whole column."""
+    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
+        column = column.cast(getattr(column.type, "value_type", column.type))
+        return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
+    return column

@@ -1,0 +1,41 @@
+"""Tells apart the forms in which users give data."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from aangel.data.files import find_files
+from aangel.data.formats import format_of
+from aangel.data.options import ReadingOptions
+from aangel.data.reader import Reader
+from aangel.data.text import Text
+
+_LISTS, _MAPPINGS, _PATHS = (list, tuple), (dict, Mapping), (str, os.PathLike)
+
+
+def as_paths(data: Any) -> list[str | os.PathLike[str]] | None:
+    """The files, folders, globs and URLs that `data` names, if that is what it is."""
+    if isinstance(data, _PATHS):
+        return [data]
+    listed = isinstance(data, _LISTS) and data and isinstance(data[0], _PATHS)
+    return list(data) if listed else None
+
+
+def is_mappings(data: Any) -> bool:
+    return isinstance(data, _LISTS) and bool(data) and isinstance(data[0], _MAPPINGS)
+
+
+def is_frame(data: Any) -> bool:
+    """A pandas frame of numbers whose columns have no names is a matrix."""
+    if not hasattr(type(data), "columns"):
+        return False
+    if not hasattr(data, "iloc") or any(isinstance(name, str) for name in data.columns):
+        return True
+    return not all(
+        str(dtype).rstrip("0123456789") in ("float", "int", "uint", "bool") for dtype in data.dtypes
+    )
+
+
+def open_files(paths: list[Any], options: ReadingOptions, usual_format: str | None) -> Reader:
+    text = Text(find_files(paths))
+    return Reader(text, format_of(text, options, usual_format), options)

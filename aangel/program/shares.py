@@ -1,0 +1,72 @@
+"""How lanes share out the reading of files, and of a data frame at the client."""
+
+import itertools
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from aangel.base.errors import InputError
+from aangel.data.reader import Piece, Reader
+from aangel.data.schema import Schema
+from aangel.program.job_files import text_of
+from aangel.program.staged import Staged
+from aangel.program.staging import Staging
+
+
+class StagedFiles(Staged):
+    async def _read(self, schema: Schema | None) -> Staging:
+        """A lane bets that its stretch starts outside quotes, and reads again if it did not.
+
+        So a lane's error counts only once all lanes before it are known to have started right.
+        """
+        worker, described = self._worker, self._described
+        text = await text_of(self._name, described, worker.compute, self._ask_client)
+        reader = Reader(text, described["format"], self._options)
+        bounds = [text.size * lane // worker.lanes for lane in range(worker.lanes + 1)]
+        starts, read_from = bounds[:-1], -1
+        while True:
+            if (start := starts[worker.rank]) != read_from:
+                staging, read_from, fault = Staging(worker, schema), start, None
+                pieces = reader.pieces(staging.selection, start, bounds[worker.rank + 1])
+                try:
+                    await staging.read(self._on_threads(pieces), self._progress)
+                except InputError as error:
+                    if worker.rank == 0:
+                        raise
+                    fault = str(error)
+            outcomes: list[Any] = await worker.gather([reader.overrun, fault])
+            overruns = [0, *(overrun for overrun, _ in outcomes)]
+            right = [max(pair) for pair in zip(bounds[:-1], overruns, strict=False)]
+            for used, wanted, (_, message) in zip(starts, right, outcomes, strict=True):
+                if used != wanted:
+                    break
+                if message:
+                    raise InputError(message)
+            else:
+                return staging
+            starts = right
+
+    async def _on_threads(self, pieces: Iterator[Piece]) -> AsyncIterator[Piece]:
+        while piece := await self._worker.compute(lambda: next(pieces, None)):
+            yield piece
+
+
+class StagedFrame(Staged):
+    async def _read(self, schema: Schema | None) -> Staging:
+        staging = Staging(self._worker, schema)
+        await staging.read(self._pieces(), self._progress)
+        return staging
+
+    async def _pieces(self) -> AsyncIterator[Piece]:
+        from aangel.data.frames import Frame
+
+        worker, described = self._worker, self._described
+        first, stop = (described["rows"] * (worker.rank + more) // worker.lanes for more in (0, 1))
+        for span in itertools.pairwise([*range(first, stop, described["piece rows"]), stop]):
+            (message,) = await self._ask_client("fetch", self._name, [span])
+            frame = await worker.compute(
+                Frame.received, message, self._options, described["name"], span[0]
+            )
+            for piece in frame.named_pieces(
+                {name: at for at, name in enumerate(frame.table.column_names)}
+            ):
+                yield piece

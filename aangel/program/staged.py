@@ -1,0 +1,159 @@
+"""Input that lanes cannot read at random: tables, packed files and URLs.
+
+Each lane first reads one share, and so learns how many rows it has and what its cells are like.
+When all agree on the schema, they hand each other the runs of rows that make up their blocks. So
+the same rows give the same blocks as from a plain file or a matrix.
+"""
+
+import bisect
+import functools
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aangel.base.errors import InputError
+from aangel.data import kinds
+from aangel.data.deal import Deal
+from aangel.data.encoding import Encoding
+from aangel.data.kinds import Evidence
+from aangel.data.options import ReadingOptions
+from aangel.data.rows import Rows, joined
+from aangel.data.schema import BOOLEAN, LABEL, Schema
+from aangel.program.dataset import Dataset, Readers, spans_of
+from aangel.program.staging import Staging, add_label_names
+
+_BLOCKS_PER_EXCHANGE = 4
+_FACTS = ("rows", "entries", "schema", "classes", "vocabulary")
+
+
+class Staged(Dataset):
+    _staging: Staging | None = None
+
+    async def survey(self, described: dict[str, Any]) -> None:
+        self._described, self._options = described, ReadingOptions(**described["reading"])
+        self._draft = described["schema"] and Schema.of(described["schema"])
+        if self._draft and described["follows"] and (training := self._worker.schema):
+            label = next(iter(self._draft.having(LABEL)), None)
+            self._draft = training.with_label(
+                label and label.name, label.kind if label and label.fixed else None
+            )
+        facts = self._shelf.get(("facts", self._name)) if self._shelf else None
+        if self._shelf is None or await self._worker.reduce(facts is None, "max"):
+            await self._stage()
+        else:
+            vars(self).update(facts or {})
+
+    @abstractmethod
+    async def _read(self, schema: Schema | None) -> Staging:
+        """This lane's share. A collective."""
+
+    def _progress(self, rows: int) -> None:
+        self._worker.progress(f"reading {self._name}", rows, None)
+
+    async def _stage(self) -> None:
+        worker, staging = self._worker, await self._read(self._draft)
+        if self._draft:
+            self.schema, staging = await self._settle(self._draft, staging)
+            assert staging.converter
+            self.vocabulary = staging.converter.vocabulary.arrays()
+        own = [staging.first_rows[-1], staging.entries, list(staging.label_names.items())]
+        heights, entries, names = zip(*await worker.gather(own), strict=True)
+        self.rows, self.entries, self._staging = sum(heights), sum(entries), staging
+        if not self.rows:
+            raise InputError(f"{self._described['name']}: no rows found")
+        self._first_row = sum(heights[: worker.rank])
+        self._name_classes(names)
+        if self._shelf is not None:
+            self._shelf["facts", self._name] = {name: getattr(self, name) for name in _FACTS}
+
+    async def _settle(self, guess: Schema, staging: Staging) -> tuple[Schema, Staging]:
+        worker, evidence = self._worker, await self._all_evidence(staging)
+        schema = kinds.judged(guess, evidence, fixed=True)
+        if worker.rank == 0:
+            for message in kinds.surprises(guess, schema, evidence):
+                worker.report("warning", message=message)
+        if evidence.misfits.any() or not kinds.reads_alike(guess, schema):
+            staging.pieces = worker.stored()
+            staging = await self._read(schema)
+            evidence = await self._all_evidence(staging)
+        return kinds.with_derived(schema, evidence), staging
+
+    async def _all_evidence(self, staging: Staging) -> Evidence:
+        assert staging.evidence
+        largest = await self._worker.reduce(staging.evidence.largest, "max")
+        return Evidence(*await self._worker.reduce(list(staging.evidence)))._replace(
+            largest=largest
+        )
+
+    def _name_classes(self, lanes_names: Any) -> None:
+        names: dict[float, str] = {}
+        for pairs in lanes_names:
+            add_label_names(names, dict(pairs), self.schema)
+        if self.schema and [column.kind for column in self.schema.having(LABEL)] == [BOOLEAN]:
+            self.classes, self._label_keys, self._label_places = (
+                [False, True],
+                np.arange(2.0),
+                [0, 1],
+            )
+        elif names:
+            self.classes, self._label_keys = sorted(names.values()), np.array(sorted(names))
+            places = {name: place for place, name in enumerate(self.classes)}
+            self._label_places = [places[names[key]] for key in self._label_keys.tolist()]
+
+    async def _readers(self, deal: Deal, wanted: bool) -> Readers:
+        worker = self._worker
+        receivers = [lane for lane, wants in enumerate(await worker.gather(wanted)) if wants]
+        if receivers and not self._staging:  # After a restart, for a lane that lost its blocks.
+            await self._stage()
+        encoding = Encoding(self.schema) if self.schema else None
+        for first in range(0, deal.blocks_per_lane if receivers else 0, _BLOCKS_PER_EXCHANGE):
+            blocks = range(first, min(first + _BLOCKS_PER_EXCHANGE, deal.blocks_per_lane))
+            cut = await worker.compute(self._cut, deal, blocks, receivers)
+            by_sender = {worker.rank: cut.pop(worker.rank, [[]] * len(blocks))}
+            if worker.lanes > 1:
+                outgoing = ((lane, [part for (part,) in parts]) for lane, parts in cut.items())
+                async for sender, parts in worker.exchange(outgoing):
+                    by_sender[sender] = [[Rows(*part)] for part in parts]
+            for place in range(len(blocks) if wanted else 0):
+                parts = [part for sender in sorted(by_sender) for part in by_sender[sender][place]]
+                yield functools.partial(self._assembled, parts, encoding)
+
+    def _cut(self, deal: Deal, blocks: range, receivers: list[int]) -> dict[int, list[list[Rows]]]:
+        """For each lane that gets rows from this one: its parts of each block."""
+        cut = {}
+        for lane in receivers:
+            parts = [
+                list(self._views(spans_of(deal, lane, block, deal.run_starts))) for block in blocks
+            ]
+            if any(parts):
+                cut[lane] = (
+                    parts if lane == self._worker.rank else [[joined(each)] for each in parts]
+                )
+        return cut
+
+    def _views(self, spans: list[list[int]]) -> Iterator[Rows]:
+        assert self._staging
+        pieces, firsts, opened = self._staging.pieces, self._staging.first_rows, -1
+        for start, stop in spans:
+            start, stop = max(start - self._first_row, 0), min(stop - self._first_row, firsts[-1])
+            while start < stop:
+                if (number := bisect.bisect_right(firsts, start) - 1) != opened:
+                    piece, opened = pieces[number], number
+                end = min(stop, firsts[number + 1])
+                view = piece.between(start - firsts[number], end - firsts[number])
+                # Each view of a piece on disk would hold a file open.
+                yield view if pieces.in_memory(number) else joined([view])
+                start = end
+
+    def _assembled(self, parts: list[Rows], encoding: Encoding | None) -> Rows:
+        rows = joined(parts)
+        if self.classes:
+            numbers = (
+                np.arange(len(self.classes)) if self.class_numbers is None else self.class_numbers
+            )
+            # NaN sorts after every key.
+            by_key = np.append(numbers[self._label_places], np.nan)
+            rows = rows._replace(labels=by_key[self._label_keys.searchsorted(rows.labels)])
+        return encoding.encode(rows) if encoding else rows
