@@ -54,13 +54,20 @@ def _cached_matrix(name: str, make) -> tuple[sp.csr_matrix, np.ndarray]:
         return sp.csr_matrix(entries, shape=tuple(parts["shape"])), parts["y"]
 
 
+def generators() -> dict:
+    return runpy.run_path(str(SHARED / "tools" / "workloads.py"))
+
+
+def workload(name: str, scale: float = 1) -> dict:
+    return generators()[name](np.random.default_rng(SEED), scale)
+
+
 @functools.lru_cache(maxsize=1)
 def clicks(scale: float = 1) -> Split:
     """Synthetic click logs; the last tenth is held out."""
 
     def make():
-        workloads = runpy.run_path(str(SHARED / "tools" / "workloads.py"))
-        made = workloads["clicks"](np.random.default_rng(SEED), scale)
+        made = workload("clicks", scale)
         return made["x"], made["y"]
 
     x, y = _cached_matrix(f"clicks-{scale}-{SEED}", make)
@@ -80,6 +87,28 @@ def clicks_file(part: str, form: str, scale: float = 1) -> Path:
             file.write(f"{heads[int(label)]}{entries}{tail}\n".encode())
 
     return cached(f"clicks-{scale}-{SEED}-{part}.{form}", write)
+
+
+def tenfold_clicks_file() -> Path:
+    """18 million rows by the recipe of `clicks`, made in parts so that they fit in memory."""
+
+    def write(file):
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        tools, random, columns = generators(), np.random.default_rng(SEED), 20_000_000
+        ids, weights = random.permutation(columns), random.normal(size=columns)
+        for _ in range(18):
+            ranks = tools["power_law"](random, columns, 32_000_000, 1.1).reshape(-1, 32)
+            x = tools["sparse_rows"](ids[ranks], np.ones(ranks.shape, np.float32), columns)
+            x.data[:] = 1
+            y = tools["coin_flips"](random, x @ weights, 2.0)
+            rows = pa.ListArray.from_arrays(x.indptr, pa.array(x.indices).cast(pa.string()))
+            parts = (pa.array(np.where(y, "1 ", "0 ")), pc.binary_join(rows, ":1 "), ":1\n")
+            lines = pc.binary_join_element_wise(*parts, "")
+            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+    return cached(f"clicks-tenfold-{SEED}.svm", write)
 
 
 def reviews() -> Split:

@@ -73,7 +73,7 @@ def parse():
         with warnings.catch_warnings(action="ignore"):
             return xgboost.DMatrix(f"{path}?format=libsvm")
 
-    assert sum(len(parts[1]) for parts in ours()) == theirs().num_nonmissing()
+    assert sum(len(batch.result[1]) for batch in ours()) == theirs().num_nonmissing()
     times = race({"aangel": timed(ours), "XGBoost": timed(theirs)})
     yield against_fastest(f"Parse clicks, {path.stat().st_size / 1e6:.0f} MB", times, 2)
 

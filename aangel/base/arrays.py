@@ -1,5 +1,7 @@
 """Array types, which double as kernel signatures, and buffers that are used again."""
 
+import threading
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -30,6 +32,8 @@ Ids = Annotated[Array, Layout(("uint32", "uint64"))]
 Floats = Annotated[Array, Layout(("float32", "float64"))]
 FloatMatrix = Annotated[Array, Layout(("float32", "float64"), 2)]
 Numbers = Annotated[Array, Layout(("float32", "float64", "int32", "int64"), 2)]
+Take = Callable[[int, Any], Array]
+"""Makes an array of a size and a dtype."""
 
 _LARGEST_SLAB_BYTES = 1 << 26
 
@@ -62,13 +66,16 @@ class Arena:
 
     def __init__(self) -> None:
         self._free: Bytes = np.empty(0, np.uint8)
-        self._taken = 0
+        self._taken, self._lock = 0, threading.Lock()
 
     def take(self, size: int, dtype: DTypeLike) -> Array:
         length = size * np.dtype(dtype).itemsize
         room = length + -length % 16
-        if len(self._free) < room:
-            self._free = np.empty(max(room, min(4 * self._taken, _LARGEST_SLAB_BYTES)), np.uint8)
-        self._taken += room
-        taken, self._free = self._free[:length], self._free[room:]
+        with self._lock:
+            if len(self._free) < room:
+                self._free = np.empty(
+                    max(room, min(4 * self._taken, _LARGEST_SLAB_BYTES)), np.uint8
+                )
+            self._taken += room
+            taken, self._free = self._free[:length], self._free[room:]
         return taken.view(dtype)

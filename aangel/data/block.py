@@ -1,11 +1,10 @@
 """Rows in the form that training reads: shuffled, tidy, and over small dense column numbers."""
 
-from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, I64, U32, Arena, Array, Ids, Layout, Scratch
+from aangel.base.arrays import F32, F64, I64, U32, Arena, Array, Ids, Layout, Scratch, Take
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import kernel
 from aangel.base.keymap import KeyMap, narrowest
@@ -108,7 +107,7 @@ class BlockBuilder:
 
     def build(self, rows: Rows, lasting: bool = True) -> tuple[Block, Array]:
         """The block, and the key of each column. One that is not `lasting` is soon let go of."""
-        take = self._arena.take if lasting else np.empty
+        take: Take = self._arena.take if lasting else np.empty
         order = self._random.permutation(rows.height)
         if len(rows.weights):
             order = order[rows.weights[order] > 0]
@@ -125,9 +124,7 @@ class BlockBuilder:
         starts, columns, values, keys = self._entries(rows.sparse(), order, take)
         return Block(starts, columns, values, labels, weights), keys
 
-    def _entries(
-        self, rows: Rows, order: I64, take: Callable[..., Array]
-    ) -> tuple[Array, Array, Array, Array]:
+    def _entries(self, rows: Rows, order: I64, take: Take) -> tuple[Array, Array, Array, Array]:
         starts = take(len(order) + 1, np.int64)
         ids = self._scratch("ids", len(rows.ids), narrowest(rows.ids))
         values = self._scratch("values", len(rows.ids), np.float32)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aangel.base.arrays import Array, F32Matrix
+from aangel.base.arrays import Array, F32Matrix, Take
 from aangel.base.errors import InputError
 from aangel.base.kernel import kernel
 from aangel.base.keymap import KeyMap
@@ -60,11 +60,16 @@ class Converter:
         self.spelled |= {self._text_label} if self._text_label else set()
         """The columns that are needed as text."""
 
-    def convert(self, table: Table) -> Converted:
-        return self.convert_content(self._content(table), table.where, table.notation)
+    def convert(self, table: Table, take: Take = np.empty) -> Converted:
+        """`take` makes the largest arrays of the rows."""
+        return self.convert_content(self._content(table), table.where, table.notation, take)
 
     def convert_content(
-        self, content: Content, where: Callable[[int], str], notation: Notation
+        self,
+        content: Content,
+        where: Callable[[int], str],
+        notation: Notation,
+        take: Take = np.empty,
     ) -> Converted:
         height = content.cells.height
         values = self._values.read(content, notation, self._content)
@@ -72,8 +77,9 @@ class Converter:
         columns = self._dense_columns(values, height)
         if evidence and derives(self._schema):
             self._measure_counts(columns, evidence)
-        dense = np.empty(columns.shape[::-1], np.float32) if len(columns) else NOT_DENSE
+        dense = NOT_DENSE
         if len(columns):
+            dense = take(columns.size, np.float32).reshape(columns.shape[::-1])
             _transpose(columns, dense)
         labels, names = self._labels(content, values)
         weights = (

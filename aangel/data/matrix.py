@@ -10,7 +10,8 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.base.errors import InputError
-from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, Rows, all_ones, joined
+from aangel.data.picking import picked
+from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, Rows, all_ones
 
 
 def is_sparse(matrix: Any) -> bool:
@@ -71,7 +72,7 @@ class MatrixSource:
         if is_sparse(matrix):
             self._rows = Rows(*csr_parts(matrix), labels, weights)
         else:
-            starts = np.broadcast_to(np.int64(0), self.height + 1)
+            starts = np.zeros(self.height + 1, np.int64)
             self._rows = Rows(starts, NO_IDS, NO_VALUES, labels, weights, matrix)
         self.entries = int(self._rows.starts[-1]) + self._rows.dense.size
 
@@ -80,9 +81,9 @@ class MatrixSource:
 
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
         """The rows in these (start, stop) spans."""
-        rows = joined([self._rows.between(start, stop) for start, stop in spans])
+        rows = picked([self._rows], np.array([0, self.height]), np.array(spans, np.int64))
         values = NO_VALUES if all_ones(rows.values) else narrowed(rows.values)
-        return rows._replace(values=values, dense=np.ascontiguousarray(narrowed(rows.dense)))
+        return rows._replace(values=values, dense=narrowed(rows.dense))
 
 
 def narrowed(values: Array) -> Array:

@@ -1,7 +1,6 @@
 """Rows as they come from any source."""
 
 import functools
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -52,39 +51,13 @@ class Rows(NamedTuple):
         return Rows(*dense_layout(*self.dense.shape), self.dense.ravel(), self.labels, self.weights)
 
     def between(self, start: int, stop: int) -> "Rows":
-        """A view for `joined`, whose `starts` do not begin at 0."""
+        """A view of these rows."""
         rows, entries = slice(start, stop), slice(self.starts[start], self.starts[stop])
         parts = (self.ids[entries], self.values[entries], self.labels[rows], self.weights[rows])
-        return Rows(self.starts[start : stop + 1], *parts, self.dense[rows])
+        return Rows(self.starts[start : stop + 1] - self.starts[start], *parts, self.dense[rows])
 
 
-def joined(parts: Sequence[Rows]) -> Rows:
-    """A copy of these rows, one part after another."""
-    if not (parts := [part for part in parts if part.height]):
-        return Rows(np.zeros(1, np.int64), NO_IDS, NO_VALUES, np.empty(0))
-    starts, ids, values, labels, weights, dense = zip(*parts, strict=True)
-    lengths = np.concatenate([each[1:] for each in starts]) - np.concatenate(
-        [each[:-1] for each in starts]
-    )
-    new_starts = np.zeros(len(lengths) + 1, np.int64)
-    lengths.cumsum(out=new_starts[1:])
-    return Rows(
-        new_starts,
-        np.concatenate(ids),
-        _joined_or_ones(values, ids),
-        np.concatenate(labels),
-        _joined_or_ones(weights, labels),
-        np.concatenate(dense),
-    )
-
-
-def _joined_or_ones(arrays: Sequence[Array], shapes: Sequence[Array]) -> Array:
-    if not any(map(len, arrays)):
-        return arrays[0]
-    pairs = zip(arrays, shapes, strict=True)
-    return np.concatenate(
-        [each if len(each) else np.ones(len(like), each.dtype) for each, like in pairs]
-    )
+NO_ROWS = Rows(np.zeros(1, np.int64), NO_IDS, NO_VALUES, np.empty(0))
 
 
 def side_by_side(left: Rows, right: Rows) -> Rows:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from aangel.base.arrays import I64, U64, Array, Bytes
-from aangel.base.kernel import kernel
+from aangel.base.arrays import U64, Array
 from aangel.base.keymap import ABSENT, KeyMap
 from aangel.data.cell_kernels import SEPARATOR, spell
 from aangel.data.encoding import source_name
+from aangel.data.picking import copy_spans
 from aangel.data.schema import Schema, Source
 from aangel.data.table import Cells
 
@@ -71,7 +71,8 @@ def merged(parts: Sequence[Sequence[Array]], wanted: Array) -> dict[str, Array]:
     kept = kept[numbers[numbers != ABSENT]]
     ends, size = lengths.cumsum(dtype=np.int64)[kept], int(lengths[kept].sum(dtype=np.int64))
     words = np.zeros(-(-size // 4), np.uint32)  # A model's arrays are of whole words.
-    _copy_spans(text, ends - lengths[kept], ends, words.view(np.uint8))
+    places = lengths[kept].cumsum(dtype=np.int64) - lengths[kept]
+    copy_spans(text, ends - lengths[kept], ends, places, 1, words.view(np.uint8))
     return dict(zip(ARRAYS, (keys[kept], owners[kept], lengths[kept], words), strict=True))
 
 
@@ -100,12 +101,3 @@ def category_names(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> 
                 for source, cell in zip(sources, spelled, strict=True)
             )
     return names
-
-
-@kernel
-def _copy_spans(text: Bytes, starts: I64, ends: I64, copy: Bytes) -> None:
-    written = 0
-    for span in range(len(starts)):
-        for at in range(starts[span], ends[span]):
-            copy[written] = text[at]
-            written += 1

@@ -112,11 +112,11 @@ class Dataset(ABC):
         """
 
 
-def spans_of(deal: Deal, lane: int, block: int, bounds: I64) -> list[list[int]]:
-    """`bounds` has where each of the deal's runs starts."""
+def spans_of(deal: Deal, lane: int, block: int, bounds: I64) -> I64:
+    """The start and stop of a block's runs that are not empty. `bounds` has where each starts."""
     runs = deal.runs(lane, block)
-    spans: list[list[int]] = np.stack([bounds[runs], bounds[runs + 1]], axis=1).tolist()
-    return spans
+    runs = runs[bounds[runs] < bounds[runs + 1]]
+    return np.stack([bounds[runs], bounds[runs + 1]], axis=1)
 
 
 class MatrixDataset(Dataset):
@@ -128,7 +128,7 @@ class MatrixDataset(Dataset):
     async def _readers(self, deal: Deal, wanted: bool) -> Readers:
         blocks = range(deal.blocks_per_lane if wanted else 0)
         spans = (spans_of(deal, self._worker.rank, block, deal.run_starts) for block in blocks)
-        fetches = (self._ask_client("fetch", self._name, each) for each in spans)
+        fetches = (self._ask_client("fetch", self._name, each.tolist()) for each in spans)
         # Taking them in pairs starts each fetch one block early.
         for coming, _ in itertools.pairwise(itertools.chain(fetches, [None])):
             assert coming

@@ -57,4 +57,6 @@ class PlainLines(Dataset):
         bounds = np.concatenate([*await worker.gather(np.concatenate(ours)), [self._text.size]])
         reader = LibsvmReader(self._text, self._form)
         for block in range(deal.blocks_per_lane if wanted else 0):
-            yield functools.partial(reader.read, spans_of(deal, worker.rank, block, bounds))
+            yield functools.partial(
+                reader.read, spans_of(deal, worker.rank, block, bounds).tolist()
+            )

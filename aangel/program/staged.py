@@ -5,10 +5,9 @@ When all agree on the schema, they hand each other the runs of rows that make up
 the same rows give the same blocks as from a plain file or a matrix.
 """
 
-import bisect
 import functools
+import itertools
 from abc import abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,13 @@ from aangel.data.deal import Deal
 from aangel.data.encoding import Encoding
 from aangel.data.kinds import Evidence
 from aangel.data.options import ReadingOptions
-from aangel.data.rows import Rows, joined
+from aangel.data.picking import joined, picked
+from aangel.data.rows import NO_ROWS, Rows
 from aangel.data.schema import BOOLEAN, LABEL, Schema
 from aangel.program.dataset import Dataset, Readers, spans_of
 from aangel.program.staging import Staging, add_label_names
 
-_BLOCKS_PER_EXCHANGE = 4
+_ENTRIES_PER_EXCHANGE, _MOST_BLOCKS_PER_EXCHANGE = 1 << 21, 16
 _FACTS = ("rows", "entries", "schema", "classes", "vocabulary")
 
 
@@ -108,47 +108,35 @@ class Staged(Dataset):
         if receivers and not self._staging:  # After a restart, for a lane that lost its blocks.
             await self._stage()
         encoding = Encoding(self.schema) if self.schema else None
-        for first in range(0, deal.blocks_per_lane if receivers else 0, _BLOCKS_PER_EXCHANGE):
-            blocks = range(first, min(first + _BLOCKS_PER_EXCHANGE, deal.blocks_per_lane))
-            cut = await worker.compute(self._cut, deal, blocks, receivers)
-            by_sender = {worker.rank: cut.pop(worker.rank, [[]] * len(blocks))}
+        entries_per_block = self.entries / (worker.lanes * deal.blocks_per_lane)
+        step = int(
+            min(_MOST_BLOCKS_PER_EXCHANGE, 1 + _ENTRIES_PER_EXCHANGE / (1 + entries_per_block))
+        )
+        for first in range(0, deal.blocks_per_lane if receivers else 0, step):
+            blocks = range(first, min(first + step, deal.blocks_per_lane))
+            outgoing = await worker.compute(self._cut, deal, blocks, receivers)
+            by_sender = {worker.rank: outgoing.pop(worker.rank, [NO_ROWS] * len(blocks))}
             if worker.lanes > 1:
-                outgoing = ((lane, [part for (part,) in parts]) for lane, parts in cut.items())
-                async for sender, parts in worker.exchange(outgoing):
-                    by_sender[sender] = [[Rows(*part)] for part in parts]
+                async for sender, parts in worker.exchange(outgoing.items(), copy=False):
+                    by_sender[sender] = [Rows(*part) for part in parts]
             for place in range(len(blocks) if wanted else 0):
-                parts = [part for sender in sorted(by_sender) for part in by_sender[sender][place]]
+                parts = [by_sender[sender][place] for sender in sorted(by_sender)]
                 yield functools.partial(self._assembled, parts, encoding)
 
-    def _cut(self, deal: Deal, blocks: range, receivers: list[int]) -> dict[int, list[list[Rows]]]:
-        """For each lane that gets rows from this one: its parts of each block."""
-        cut = {}
-        for lane in receivers:
-            parts = [
-                list(self._views(spans_of(deal, lane, block, deal.run_starts))) for block in blocks
-            ]
-            if any(parts):
-                cut[lane] = (
-                    parts if lane == self._worker.rank else [[joined(each)] for each in parts]
-                )
-        return cut
-
-    def _views(self, spans: list[list[int]]) -> Iterator[Rows]:
+    def _cut(self, deal: Deal, blocks: range, receivers: list[int]) -> dict[int, list[Rows]]:
+        """For each lane that gets rows from this one: its part of each block."""
         assert self._staging
-        pieces, firsts, opened = self._staging.pieces, self._staging.first_rows, -1
-        for start, stop in spans:
-            start, stop = max(start - self._first_row, 0), min(stop - self._first_row, firsts[-1])
-            while start < stop:
-                if (number := bisect.bisect_right(firsts, start) - 1) != opened:
-                    piece, opened = pieces[number], number
-                end = min(stop, firsts[number + 1])
-                view = piece.between(start - firsts[number], end - firsts[number])
-                # Each view of a piece on disk would hold a file open.
-                yield view if pieces.in_memory(number) else joined([view])
-                start = end
+        first_rows = np.array(self._staging.first_rows)
+        bounds = (deal.run_starts - self._first_row).clip(0, first_rows[-1])
+        spans = [spans_of(deal, lane, block, bounds) for lane in receivers for block in blocks]
+        rows = picked(self._staging.pieces, first_rows, np.concatenate(spans))
+        cuts = np.cumsum([0, *(np.diff(each).sum() for each in spans)]).tolist()
+        parts = iter([rows.between(*pair) for pair in itertools.pairwise(cuts)])
+        cut = {lane: [next(parts) for _ in blocks] for lane in receivers}
+        return {lane: own for lane, own in cut.items() if any(part.height for part in own)}
 
     def _assembled(self, parts: list[Rows], encoding: Encoding | None) -> Rows:
-        rows = joined(parts)
+        rows = parts[0] if len(parts) == 1 else joined(parts)
         if self.classes:
             numbers = (
                 np.arange(len(self.classes)) if self.class_numbers is None else self.class_numbers

@@ -5,12 +5,16 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from aangel.base.arrays import Arena, Take
 from aangel.base.errors import InputError
 from aangel.base.keymap import narrowest
 from aangel.data.converter import Converted, Converter
 from aangel.data.kinds import Evidence
+from aangel.data.picking import joined
 from aangel.data.reader import Piece
-from aangel.data.rows import Rows, joined
+from aangel.data.rows import Rows
 from aangel.data.schema import LABEL, MAX_CLASSES, Schema
 from aangel.data.selection import Selection
 from aangel.program.store import Stored
@@ -23,7 +27,7 @@ _MOST_PIECES_IN_HAND = 8
 
 class Staging:
     def __init__(self, worker: "Worker", schema: Schema | None) -> None:
-        self._worker, self._schema = worker, schema
+        self._worker, self._schema, self._arena = worker, schema, Arena()
         self.selection = Selection(schema, labelled=True) if schema else None
         self.converter = Converter(self.selection, learns=True) if self.selection else None
         self.evidence = Evidence.none(schema) if schema else None
@@ -37,7 +41,8 @@ class Staging:
         compute, in_hand = self._worker.compute, deque[asyncio.Future[Converted]]()
         try:
             async for piece in pieces:
-                in_hand.append(compute.submit(self._convert, piece))
+                take = self._arena.take if self.pieces.has_room else np.empty
+                in_hand.append(compute.submit(self._convert, piece, take))
                 if len(in_hand) >= min(compute.threads, _MOST_PIECES_IN_HAND):
                     await self._keep(await in_hand.popleft())
                     on_progress(self.first_rows[-1])
@@ -48,12 +53,12 @@ class Staging:
                 if not abandoned.cancel():
                     abandoned.exception()  # Or asyncio would log it.
 
-    def _convert(self, piece: Piece) -> Converted:
+    def _convert(self, piece: Piece, take: Take) -> Converted:
         if isinstance(found := piece(), Rows):
             narrow = found._replace(ids=found.ids.astype(narrowest(found.ids), copy=False))
             return Converted(joined([narrow]), None, {})
         assert self.converter
-        return self.converter.convert(found)
+        return self.converter.convert(found, take)
 
     async def _keep(self, converted: Converted) -> None:
         rows, evidence, names = converted

@@ -15,7 +15,7 @@ from aangel.data.spill import Spilled, SpillFile
 from aangel.ps.index import Index
 
 T = TypeVar("T")
-_UNWATCHED_BYTES = 1 << 22
+_UNWATCHED_BYTES = 1 << 24
 """Memory is measured once for each so many bytes that are kept."""
 
 

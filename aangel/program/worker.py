@@ -54,6 +54,8 @@ class Worker(Party, Collectives):
         """`await worker.compute(function, *arguments)` runs a function on a thread."""
         self._job, self._number, self._master = job, number, master
         self._progress_at, self._shelf, self._store = -math.inf, shelf, store
+        self.keeps_blocks = shelf is not None
+        """Whether blocks that were loaded serve again after a restart, and so must not change."""
         self.schema: Schema | None = None
         """That of the training data, once it has been opened and if it is a table."""
         resume = functools.partial(self._ask_client, "resume", self.rank)

@@ -65,15 +65,20 @@ class Collectives:
         chosen: T = values[root]
         return chosen
 
-    async def exchange(self, outgoing: Iterable[tuple[int, T]]) -> AsyncIterator[tuple[int, T]]:
+    async def exchange(
+        self, outgoing: Iterable[tuple[int, T]], copy: bool = True
+    ) -> AsyncIterator[tuple[int, T]]:
         """Send each (lane, value), and yield each (sender, value) for this lane as it comes.
 
         One sender's values keep their order. A slow receiver slows its senders down.
+        `copy=False` gives the values away.
         """
         numbers = self._client.meeting_numbers
         opening, closing = next(numbers), next(numbers)
         mailbox: asyncio.Queue[tuple[int, Any]] = asyncio.Queue(_MAILBOX_MESSAGES)
         self._mailboxes.open[self._client.lane, opening] = mailbox
+        if copy:
+            outgoing = ((lane, detached(value)) for lane, value in outgoing)
         sending = asyncio.create_task(self._send_all(outgoing, opening, closing, mailbox))
         try:
             while (message := await mailbox.get()) is not _END:
@@ -102,7 +107,7 @@ class Collectives:
                 if receiver in in_flight:
                     await in_flight[receiver]
                 server = client.servers[(client.lane + receiver) % len(client.servers)]
-                message = (int(receiver), opening, client.lane, detached(value))
+                message = (int(receiver), opening, client.lane, value)
                 in_flight[receiver] = server.call("forward", *message)
             for delivery in in_flight.values():
                 await delivery

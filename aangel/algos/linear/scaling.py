@@ -178,19 +178,21 @@ async def _standardise_all(worker: Worker, scaling: Scaling, batches: Stored[Bat
             keys = np.concatenate([keys, scaling.centred_keys[absent]])
             batch, ranks = batch._replace(keys=worker.index(keys)), np.concatenate([ranks, absent])
         traits = await scaling.traits.pull(batch.keys)
+        expendable = batches.in_memory(place) and not worker.keeps_blocks
         await batches.replace(
-            place, await worker.compute(_standardised, batch, traits, ranks, scaling.centres)
+            place,
+            await worker.compute(_standardised, batch, traits, ranks, scaling.centres, expendable),
         )
 
 
-def _standardised(batch: Batch, traits: Array, ranks: Array, centres: F64) -> Batch:
+def _standardised(
+    batch: Batch, traits: Array, ranks: Array, centres: F64, expendable: bool
+) -> Batch:
     block, centred = batch.block, np.flatnonzero(ranks != ABSENT).astype(np.uint32)
     if len(centred) == len(ranks) and block.is_full(len(ranks)):
-        values, shape = np.empty_like(block.values), (block.height, len(ranks))
+        values = block.values if expendable else block.values.copy()
         inverses = traits[:, INVERSE_SCALE].astype(np.float64)
-        kernels.standardise_full(
-            block.values.reshape(shape), centres[ranks], inverses, values.reshape(shape)
-        )
+        kernels.standardise_full(values.reshape(-1, len(ranks)), centres[ranks], inverses)
         return batch._replace(block=block._replace(values=values), traits=traits)
     centred = centred[ranks[centred].argsort()]
     room = len(block.columns) + len(centred) * block.height

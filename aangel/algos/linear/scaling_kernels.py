@@ -124,10 +124,11 @@ def _centred(value: Any, centre: Any, inverse_scale: Any) -> Any:
 
 
 @kernel
-def standardise_full(values: F32Matrix, centres: F64, inverses: F64, new: F32Matrix) -> None:
+def standardise_full(values: F32Matrix, centres: F64, inverses: F64) -> None:
+    """In place."""
     for row in range(len(values)):
         for column in range(values.shape[1]):
-            new[row, column] = _centred(
+            values[row, column] = _centred(
                 np.float64(values[row, column]), centres[column], inverses[column]
             )
 
