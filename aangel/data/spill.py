@@ -1,6 +1,5 @@
 """Arrays in a file that has no name, and so cannot be left behind."""
 
-import contextlib
 import mmap
 import os
 import tempfile
@@ -11,6 +10,7 @@ import numpy as np
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError, JobError
+from aangel.base.read_ahead import read_ahead
 
 _ON_DISK = "/var/tmp"
 """/tmp is often in memory."""
@@ -60,5 +60,4 @@ class Spilled(NamedTuple):
         return np.ndarray(self.shape, self.dtype, pages)
 
     def read_ahead(self) -> None:
-        with contextlib.suppress(AttributeError):  # macOS has only its own reading ahead.
-            os.posix_fadvise(self.home.file.fileno(), self.start, self.size, os.POSIX_FADV_WILLNEED)
+        read_ahead(self.home.file.fileno(), self.start, self.size)

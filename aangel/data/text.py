@@ -1,6 +1,7 @@
 """Input files, read as one long text of whole lines."""
 
 import bisect
+import contextlib
 import io
 import itertools
 import os
@@ -14,6 +15,7 @@ from aangel.base import urls
 from aangel.base.arrays import Bytes, Scratch
 from aangel.base.errors import InputError
 from aangel.base.places import shown
+from aangel.base.read_ahead import read_ahead
 from aangel.data.files import File
 
 MAX_LINE_BYTES = 1 << 28
@@ -69,6 +71,13 @@ class Text:
         finally:
             if descriptor >= 0:
                 os.close(descriptor)
+
+    def read_ahead(self, spans: Sequence[Sequence[int]]) -> None:
+        """For files on this machine. Any fault is left for the reading to name."""
+        for number, own in itertools.groupby(spans, lambda span: self.file_at(span[0])):
+            with contextlib.suppress(OSError), Path(self.files[number].path).open("rb", 0) as file:
+                for start, stop in own:
+                    read_ahead(file.fileno(), start - self.starts[number], stop - start)
 
     def open(self, number: int) -> io.RawIOBase:
         """One file, without a buffer."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Ask = Callable[..., "asyncio.Future[Any]"]
 Shelf = dict[Any, Any] | None
 """What a lane has read, kept for when the job restarts; None if it cannot."""
+_BYTES_PER_ENTRY = 6
 Readers = AsyncIterator[Callable[[], Rows]]
 
 
@@ -76,6 +77,9 @@ class Dataset(ABC):
         kept: Stored[tuple[Block, Array]] | None = self._shelf.get(label) if self._shelf else None
         keeping: Stored[tuple[Block, Array]] = worker.stored()
 
+        own_share = min(1, worker.compute.threads / worker.lanes)
+        fits = kept is not None or blocks.expect(_BYTES_PER_ENTRY * self.entries * own_share)
+
         def indexed(block: Block, keys: Array) -> IndexedBlock:
             for array in block:
                 array.flags.writeable = False
@@ -86,8 +90,9 @@ class Dataset(ABC):
 
         async def add(each: IndexedBlock) -> None:
             await blocks.append(each)
-            if blocks.in_memory(-1):  # The servers find slots for these keys while we read on.
-                each.keys.register((deal.blocks_per_lane - len(blocks)) * worker.lanes)
+            if blocks.in_memory(-1):
+                # The servers find slots while we read on. Growing at once costs them more memory.
+                each.keys.register((deal.blocks_per_lane - len(blocks)) * worker.lanes * fits)
             if self._shelf is not None:
                 await keeping.append((each.block, each.keys.keys))
             worker.progress(f"loading {self._name}", len(blocks), deal.blocks_per_lane)

@@ -1,6 +1,7 @@
 """Plain LIBSVM and dummy files, from which each lane reads exactly the lines of its blocks."""
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,12 @@ from aangel.base.arrays import I64
 from aangel.base.errors import InputError
 from aangel.data.deal import Deal
 from aangel.data.libsvm import LibsvmReader
+from aangel.data.rows import Rows
 from aangel.program.dataset import Dataset, Readers, spans_of
 from aangel.program.job_files import ClientsText, text_of
 from aangel.program.store import Stored
 
+_SURELY_CACHED_BYTES = 1 << 30
 _SURVEYED_BYTES = 1 << 28
 """At once. The starts of their rows are stored as one array."""
 
@@ -56,7 +59,16 @@ class PlainLines(Dataset):
             rows = rows - len(starts)
         bounds = np.concatenate([*await worker.gather(np.concatenate(ours)), [self._text.size]])
         reader = LibsvmReader(self._text, self._form)
-        for block in range(deal.blocks_per_lane if wanted else 0):
-            yield functools.partial(
-                reader.read, spans_of(deal, worker.rank, block, bounds).tolist()
-            )
+        blocks = range(deal.blocks_per_lane if wanted else 0)
+        spans = (spans_of(deal, worker.rank, block, bounds).tolist() for block in blocks)
+        # The survey has left smaller files in the system's cache.
+        uncached = self._text.size > _SURELY_CACHED_BYTES and not isinstance(
+            self._text, ClientsText
+        )
+
+        def read(own: Any, coming: Any) -> Rows:
+            self._text.read_ahead(coming if uncached else ())
+            return reader.read(own)
+
+        for pair in itertools.pairwise(itertools.chain(spans, [()])):
+            yield functools.partial(read, *pair)

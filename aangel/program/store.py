@@ -15,6 +15,9 @@ from aangel.data.spill import Spilled, SpillFile
 from aangel.ps.index import Index
 
 T = TypeVar("T")
+_SHARE, _SHARE_WHEN_SPILLING = 0.5, 0.25
+"""Of the limit, up to which arrays stay in memory. Data that cannot fit usually brings a large
+model, and the system's own cache uses whatever that leaves."""
 _UNWATCHED_BYTES = 1 << 24
 """Memory is measured once for each so many bytes that are kept."""
 
@@ -32,14 +35,21 @@ class Store:
         self._homes: dict[int, Spilled | None] = {}
         """By the id of each array that has been stored and still exists; None is memory."""
         self._unwatched = 0 if options.memory_limit else _UNWATCHED_BYTES
-        self.spilled_bytes = 0
+        self.spilled_bytes, self._share = 0, _SHARE
+
+    def expect(self, size: float) -> bool:
+        """Whether the process is likely to keep this many further bytes in memory."""
+        if self.options.storage != "hybrid" or size < self._unwatched:
+            return self.options.storage != "disk"
+        if not (fits := resident_memory() + size < _SHARE * self._limit):
+            self._share = _SHARE_WHEN_SPILLING
+        return fits
 
     @property
     def has_room(self) -> bool:
-        """The other half of the memory is for the model and the work in hand."""
         if self.options.storage != "hybrid":
             return self.options.storage == "memory"
-        if self._unwatched <= 0 and 2 * resident_memory() < self._limit:
+        if self._unwatched <= 0 and resident_memory() < self._share * self._limit:
             self._unwatched = min(_UNWATCHED_BYTES, self._limit >> 8)
         return self._unwatched > 0
 
@@ -131,6 +141,9 @@ class Stored(Sequence[T], Generic[T]):
     def has_room(self) -> bool:
         """Whether the next item is likely to stay in memory."""
         return self._store.has_room
+
+    def expect(self, size: float) -> bool:
+        return self._store.expect(size)
 
     def in_memory(self, place: int) -> bool:
         return not self._held[place][1]
