@@ -13,6 +13,7 @@ from benchmarks import (
     small,
     solvers,
     stragglers,
+    tables,
     traffic,
     training,
 )
@@ -24,6 +25,9 @@ BENCHMARKS = {
     "parse": training.parse,
     "clicks": training.file_to_model,
     "memory": training.from_memory,
+    "first-step": tables.first_step,
+    "mixed": tables.mixed,
+    "spilled": tables.spilled,
     "processes": training.processes,
     "scaling": training.scaling,
     "batches": prediction.batches,

@@ -15,6 +15,7 @@ import pytest
 
 import aangel
 from tests.hosts import Hosts, unavailable
+from tests.planted_table import visits
 from tests.support import AANGEL, ROOT, coin_flips, sparse_features, wait_until, write_libsvm
 
 EPOCHS = 150
@@ -240,3 +241,12 @@ def test_a_disk_that_is_really_full_loses_nothing(hosts):
     assert done.stdout == "status 1\nmodel\n", done.stderr
     assert "a checkpoint failed, and training goes on: No space left" in done.stderr
     assert re.search("cannot write .*model: No space left", done.stderr.splitlines()[-1])
+
+
+def test_a_table_that_only_the_client_has(hosts):
+    frame, _ = visits(2000)
+    frame.to_parquet(hosts.private / "visits", index=False, row_group_size=300)
+    words = training(hosts, "--storage", "disk", data=hosts.private / "visits", epochs=2)
+    subprocess.run(words, check=True)
+    expected = aangel.LogisticRegression(epochs=2, threads=3).fit(frame)
+    assert (aangel.load(hosts.private / "model").coef_ == expected.coef_).all()

@@ -3,7 +3,6 @@
 import json
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import aangel
@@ -40,11 +39,28 @@ def test_small_sets(shared, name, accuracy, threads):
 
 
 @pytest.mark.parametrize("threads", [1, 4])
-def test_unscaled_housing_with_gaps(shared, threads):
-    table = pd.get_dummies(pd.read_csv(shared / "housing/housing.csv"), dtype=float)
-    y, test = table.pop("median_house_value"), np.arange(len(table)) % 5 == 0
-    model = aangel.LinearRegression(threads=threads).fit(table[~test], y[~test])
-    assert model.evaluate(table[test], y[test])["rmse"] <= 67_465 * 1.01
+def test_unscaled_housing_with_gaps(shared, threads, tmp_path):
+    header, *lines = (shared / "housing/housing.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "test").write_text("".join([header, *lines[::5]]))
+    del lines[::5]
+    (tmp_path / "train").write_text("".join([header, *lines]))
+    for derive in ("auto", "never"):
+        model = aangel.LinearRegression(threads=threads, derive=derive)
+        model.fit(tmp_path / "train", label="median_house_value")
+        assert model.evaluate(tmp_path / "test")["rmse"] <= 67_465 * 1.01
+
+
+def test_adult_as_it_is(shared, tmp_path):
+    train, test = (shared / f"adult/adult_{part}.csv" for part in ("train", "test"))
+    succeed("train", "logistic", train, "--label", "income", "--model", tmp_path / "m")
+    assert json.loads(succeed("evaluate", tmp_path / "m", test, "--json"))["auc"] >= 0.90
+
+
+def test_higgs_has_no_header(shared):
+    train, test = (np.loadtxt(shared / f"higgs/binary.{part}") for part in ("train", "test"))
+    model = aangel.LogisticRegression().fit(shared / "higgs/binary.train")
+    expected = aangel.LogisticRegression().fit(train[:, 1:], train[:, 0]).predict_proba(test[:, 1:])
+    assert model.predict_proba(shared / "higgs/binary.test") == pytest.approx(expected, abs=1e-6)
 
 
 @pytest.mark.parametrize("scale", [0.1, pytest.param(1, marks=pytest.mark.soak)])

@@ -109,6 +109,6 @@ def surprises(guess: Schema, final: Schema, evidence: Evidence) -> Iterator[str]
         if not before.fixed and column.kind == CATEGORY and 0 < 10 * others < numbers:
             yield (
                 f"column {column.name!r} is read as categories, because beside {numbers:,} "
-                f"numbers it has {others:,} other cell{'s' * (others > 1)}; "
+                f"numbers it has {others:,} other cell{'s' if others > 1 else ''}; "
                 "--categorical confirms that"
             )

@@ -37,7 +37,7 @@ class Transform(NamedTuple):
 
 def plain_name(name: str) -> str:
     """Names match whatever their case and spacing."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name).casefold())
+    return re.sub(r"[\s_\ufeff]+", "", unicodedata.normalize("NFC", name).casefold())
 
 
 def listed(names: Sequence[str]) -> str:

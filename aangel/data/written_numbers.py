@@ -21,7 +21,7 @@ from aangel.data.numerals import byte_at, is_digit, read_real
 
 ROOM_BYTES = 128
 """Of the buffer in which a number is written out plainly."""
-_SPACE, _POINT, _COMMA, _MINUS, _OPEN, _CLOSE, _PERCENT, _DOLLAR = b" .,-()%$"
+_SPACE, _POINT, _COMMA, _MINUS, _OPEN, _CLOSE, _PERCENT, _DOLLAR, _PLUS = b" .,-()%$+"
 _STANDS_FOR = {
     "\N{MINUS SIGN}": "-",
     **dict.fromkeys("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", " "),
@@ -56,7 +56,7 @@ def _ornaments(text: Bytes, at: int, stop: int, bracket: int) -> tuple[int, int,
         minuses, brackets = minuses + int(byte == _MINUS), brackets + int(byte == bracket)
         percent |= byte == _PERCENT and bracket == _CLOSE
         known = byte == _MINUS or byte == bracket or byte == _SPACE or byte == _DOLLAR
-        if not known and not (byte == _PERCENT and bracket == _CLOSE):
+        if not known and byte != (_PERCENT if bracket == _CLOSE else _PLUS):
             return at, minuses, brackets, percent
         at = end
 

@@ -1,0 +1,157 @@
+"""Tables as people save them: the same model as from a clean file, or a message."""
+
+import csv
+import unicodedata
+
+import pandas as pd
+import pytest
+
+from aangel import InputError
+from aangel.api import Training
+from tests.planted_table import visits
+
+FRAME = visits(300)[0].rename(columns={"views": "page views"})
+CLEAN = FRAME.to_csv(index=False)
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+def written(**settings):
+    return FRAME.to_csv(index=False, **settings)
+
+
+def with_prices(form, **settings):
+    return FRAME.assign(price=FRAME.price.map(form)).to_csv(index=False, **settings)
+
+
+def german(price):
+    return f"{price:,.2f} €".translate(str.maketrans(".,", ",."))
+
+
+def fit(path, **options):
+    return Training("logistic", path, threads=2, **options).wait()
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content):
+        (path := tmp_path / "data").write_bytes(
+            content.encode() if isinstance(content, str) else content
+        )
+        return path
+
+    return save
+
+
+@pytest.fixture(scope="module")
+def clean():
+    return fit(FRAME)
+
+
+SAME = {
+    "semicolons and decimal commas": written(sep=";", decimal=","),
+    "quoted decimal commas": written(decimal=","),
+    "thousands points": with_prices(german, sep=";", decimal=","),
+    "accountants' numbers": with_prices(lambda x: f"(${-x:,.2f})" if x < 0 else f"${x:,.2f}"),
+    "tabs": written(sep="\t"),
+    "bars": written(sep="|"),
+    "byte-order mark and CRLF": "\ufeff" + written(lineterminator="\r\n"),
+    "CR alone": written(lineterminator="\r"),
+    "all quoted": written(quoting=csv.QUOTE_ALL),
+    "no final newline": CLEAN.rstrip(),
+    "blank rows": f"\n{HEADER}\n\n,,,,,,\n  \n{BODY},,,,,,\n\n",
+    "title": f'"Visits, 2026"\nExported:,today\n\n{CLEAN}',
+    "padded title": f"Visits,,,,,,\n,,,,,,\n{CLEAN}",
+    "sep line": "sep=;\n" + written(sep=";"),
+    "other names": f" Time ,CITY,Price,Page_Views,rating,member,Label\n{BODY}",
+    "spaces after commas": written(quoting=csv.QUOTE_ALL).replace('","', '", "'),
+    "row numbers": FRAME.to_csv(),
+    "a delimiter at the end": FRAME.assign(**{"": ""}).to_csv(index=False),
+    "joined files": FRAME[:100].to_csv(index=False) + "\ufeff" + FRAME[100:].to_csv(index=False),
+    "words for missing": written(na_rep="NULL"),
+    "day first": written(date_format="%d/%m/%Y %H:%M"),
+    "month first": written(date_format="%m/%d/%Y %I:%M %p"),
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_the_same_model_and_predictions(saved, clean, form):
+    path = saved(SAME[form])
+    assert fit(path).predict_proba(FRAME) == pytest.approx(clean.predict_proba(FRAME), abs=1e-6)
+    assert clean.predict_proba(path) == pytest.approx(clean.predict_proba(FRAME), abs=1e-12)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_needs_its_name(saved, clean, encoding):
+    path = saved(CLEAN.encode(encoding))
+    with pytest.raises(InputError, match="--encoding"):
+        fit(path)
+    assert (fit(path, encoding=encoding).weights_ == clean.weights_).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "option", "same_as"),
+    [
+        ("x;label\n1,234;0\n7;1\n", 'line 2: "1,234" .* --decimal', {"decimal": "comma"}, "1.234"),
+        ("x;label\n1.234;0\n7;1\n", 'line 2: "1.234" .* --decimal', {"decimal": "comma"}, "1234"),
+        ('x,label\n"1,234",0\n7,1\n', 'line 2: "1,234" .* --decimal', {"decimal": "point"}, "1234"),
+    ],
+)
+def test_a_doubtful_number(saved, text, message, option, same_as):
+    with pytest.raises(InputError, match=message):
+        fit(saved(text))
+    model = fit(saved(text), **option)
+    assert model.weights_ == fit(saved(f"x,label\n{same_as},0\n7,1\n")).weights_
+
+
+def test_doubtful_dates_wait_for_a_clear_one(saved):
+    doubtful = "day,label\n" + "01/02/2026,a\n03/02/2026,b\n" * 100_000
+    with pytest.raises(InputError, match=r'line 2: "01/02/2026" .* --date-order'):
+        fit(saved(doubtful))
+    assert "day.month=3" in fit(saved(doubtful), date_order="mdy").feature_names_
+    model = fit(saved(doubtful + "13/02/2026,a\n"))
+    assert "day.day=3" in model.feature_names_
+    assert model.predict([{"day": "03/02/2026"}]) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("2026-01-01,x,1.5x,1,1,True,no", "expected a number in 'price', found \"1.5x\""),
+        ("2026-01-01,x,inf,1,1,True,no", "expected a number within ±3.4e38 in 'price'"),
+        ("soon,x,1.5,1,1,True,no", "expected a date in 'time', found \"soon\""),
+        ("2026-01-01,x,1.5", "expected 7 cells, found 3"),
+        ('2026-01-01,"x,1.5,1,1,True,no', "a quote opens and is not closed"),
+        ("Total,,1.5,1,1,,", "this looks like a row of totals"),
+    ],
+)
+def test_a_broken_row_is_named(saved, clean, last, message):
+    text = f"Title\n\n{CLEAN}\n,,,,,,\n"
+    for use in (fit, clean.predict):
+        with pytest.raises(InputError) as refusal:
+            use(saved(f"{text}{last}\n"))
+        assert f"data, line {text.count(chr(10)) + 1}: {message}" in str(refusal.value)
+
+
+def test_a_file_without_a_header_has_its_label_first(saved):
+    model = fit(saved("cat,1.5,red\ndog,2.5,blue\n" * 20))
+    assert model.classes_.tolist() == ["cat", "dog"] and model.data["rows"] == 40
+    assert model.predict(saved("2.5,blue\n1.5,red\n")).tolist() == ["dog", "cat"]
+    with pytest.raises(InputError, match="has 4 columns, which go by position"):
+        model.predict(saved("1,2,3,4\n"))
+    assert fit(saved("a,x\nb,y\na,x\n")).data["rows"] == 3
+    assert fit(saved("1.5,cat\n2.5,dog\n"), label="column2").data["rows"] == 2
+
+
+def test_a_header_of_numbers(saved):
+    frame = pd.DataFrame([[0.5, 1.5, 0], [1.5, 0.5, 1]])
+    assert fit(saved(frame.to_csv(index=False)), label="2").data["rows"] == 2
+    years = saved("2024,2025,2026\n1,2,0\n3,4,1\n")
+    assert fit(years, label="2026", header="yes").data["rows"] == 2
+
+
+def test_limits(saved):
+    with pytest.raises(InputError, match="more than the 100,000 columns"):
+        fit(saved(("1," * 100_000 + "1\n") * 2))
+    with pytest.raises(InputError, match="more than the 10,000 classes"):
+        fit(saved("x,label\n" + "".join(f"1,class {number}\n" for number in range(10_001))))
