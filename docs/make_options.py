@@ -2,6 +2,7 @@
 
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.base.flags import flag_of
+from aangel.data.options import DataOptions, StorageOptions
 from aangel.launch.cluster import ClusterOptions
 from aangel.node.settings import NetworkOptions
 
@@ -21,8 +22,10 @@ common = {
     if all(others.get(name) is option for others in declared.values())
 }
 print("# Options\n\n`make docs` writes this page from the declarations in the code.")
+print("\n## Data\n\n`predict` and `evaluate` take those from `format` to `date_order` too.\n")
+table(data := DataOptions.declared() | StorageOptions.declared())
 print("\n## Every algorithm\n")
-table(common)
+table({name: option for name, option in common.items() if name not in data})
 for name, options in declared.items():
     print(f"\n## `{name}`\n\n{ALGORITHMS[name].summary}.\n")
     table({name: option for name, option in options.items() if name not in common})

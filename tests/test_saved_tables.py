@@ -55,7 +55,7 @@ SAME = {
     "tabs": written(sep="\t"),
     "bars": written(sep="|"),
     "byte-order mark and CRLF": "\ufeff" + written(lineterminator="\r\n"),
-    "CR alone": written(lineterminator="\r"),
+    "CR alone": written(lineterminator="\r", quoting=csv.QUOTE_NONNUMERIC),
     "all quoted": written(quoting=csv.QUOTE_ALL),
     "no final newline": CLEAN.rstrip(),
     "blank rows": f"\n{HEADER}\n\n,,,,,,\n  \n{BODY},,,,,,\n\n",

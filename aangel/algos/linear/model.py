@@ -14,6 +14,7 @@ from aangel.algos.linear.scoring import Scorer, probabilities
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.batches import Feed, Scored, Wanted
+from aangel.data.matrix import parts_of_mappings
 from aangel.data.options import ReadingOptions
 from aangel.data.rows import Rows
 from aangel.data.schema import NUMBER
@@ -175,6 +176,8 @@ class LinearModel(Model):
         return self.classes_[metrics.predicted_classes(scores)] if self._classes else scores[:, 0]
 
     def _all_scores(self, features: Any, reading: dict[str, Any]) -> Array:
+        if self.schema is None and is_mappings(features):  # For one row, each call counts.
+            return self._scorer.sparse(*parts_of_mappings(features))
         parts = list(self._score(features, _wanted(reading)))
         return (
             parts[0].result if len(parts) == 1 else np.concatenate([part.result for part in parts])
