@@ -1,6 +1,7 @@
 """Tables as people save them: the same model as from a clean file, or a message."""
 
 import csv
+import gzip
 import unicodedata
 
 import pandas as pd
@@ -155,3 +156,20 @@ def test_limits(saved):
         fit(saved(("1," * 100_000 + "1\n") * 2))
     with pytest.raises(InputError, match="more than the 10,000 classes"):
         fit(saved("x,label\n" + "".join(f"1,class {number}\n" for number in range(10_001))))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + "#a,1.5\nb,2.5\n" * 2,
+        "\ufeff" + "#a,1.5\rb,2.5\r" * 2,
+        "\ufeff#a,1.5\nb,2.5\n" * 2,
+        '\ufeff"x","label"\n"p","#a"\n"q","b"\n' * 2,
+        '\ufeff"x\n","label"\n"p","#a"\n"q","b"\n"p","#a"\n"q","b"\n',
+        "#made today\n" + "#a,1.5\nb,2.5\n" * 2,
+    ],
+)
+def test_marks_at_the_start_of_a_line_cost_no_row(saved, text, pack):
+    model = fit(saved(pack(text.encode())))
+    assert model.data["rows"] == 4 and model.classes_.tolist() == ["#a", "b"]

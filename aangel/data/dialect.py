@@ -47,7 +47,9 @@ class Dialect(NamedTuple):
         return _STAND_IN if self.delimiter == "::" else self.delimiter
 
     def evened(self, lines: bytes) -> bytes:
-        """The same lines, with one character between cells."""
+        """The same lines, with one character between cells and no byte-order marks."""
+        if not lines.isascii():  # Files that were joined end to end each have their mark.
+            lines = lines.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
         if self.delimiter == "::":
             return lines.replace(b"::", _STAND_IN.encode())
         if self.delimiter == " " and (
@@ -66,7 +68,7 @@ class Dialect(NamedTuple):
     def rows(self, lines: bytes) -> Iterator[Row]:
         """All but the blank ones. This is for small or untidy text, as it is slow."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-        text = io.StringIO(self.evened(lines).decode("utf-8-sig", "replace"), newline="")
+        text = io.StringIO(self.evened(lines).decode(errors="replace"), newline="")
         reader, line = csv.reader(text, skipinitialspace=True, **self.settings()), 0
         for cells in reader:
             if any(map(str.strip, cells)):
@@ -102,9 +104,8 @@ def sniff(
         raise InputError(f"{stream.name} has more than the {MAX_COLUMNS:,} columns allowed")
     lines = sample.splitlines(keepends=True)
     if (place := _header_place(rows, width, options.header, names)) is None:
-        first = next((line for line, cells in rows if not re.match("#|sep=", cells[0])), 0)
-        start = sum(map(len, lines[:first])) or 3 * sample.startswith(BOM_UTF8)
-        return dialect._replace(width=width, start=start)
+        first = next((line for line, cells in rows if not _is_remark(cells, width)), 0)
+        return dialect._replace(width=width, start=sum(map(len, lines[:first])))
     line, cells = rows[place]
     stop = line + 1 + len(re.findall(r"\r\n?|\n", ",".join(cells)))
     header_line = lines[line].removeprefix(BOM_UTF8).rstrip(b"\r\n")
@@ -129,6 +130,11 @@ def delimiter_of(sample: bytes) -> str:
     if best in merits and merits[best][0] > 0:
         return best
     return " " if merit(" ") >= (0.5, 0) and merit(" ")[1] > 0 else ","
+
+
+def _is_remark(cells: list[str], width: int) -> bool:
+    """A full row that starts with #ff0000 or #1 is data."""
+    return bool(re.match(r"sep=|#(\s|$)" if len(cells) == width else "sep=|#", cells[0]))
 
 
 def _first_rows(dialect: Dialect, sample: bytes) -> list[Row]:

@@ -27,9 +27,16 @@ def _marks(text: Bytes, at: int) -> Any:
 
 
 @helper
+def _past_byte_order_mark(text: Bytes, at: int) -> int:
+    if at + 3 < len(text) and text[at] == 0xEF and text[at + 1] == 0xBB and text[at + 2] == 0xBF:
+        return at + 3
+    return at
+
+
+@helper
 def _is_no_data(text: Bytes, start: int, delimiter: int, header: Bytes) -> bool:
     """Whether a line has only empty cells, or repeats the header."""
-    at = start + 3 * int(start + 3 < len(text) and text[start] == 0xEF and text[start + 1] == 0xBB)
+    at = _past_byte_order_mark(text, start)
     same = 0
     while same < len(header) and at + same < len(text) and text[at + same] == header[same]:
         same += 1
@@ -64,6 +71,7 @@ def last_row_end(text: Bytes, delimiter: int, backslashes: bool, header: Bytes, 
                     before -= 1
                 previous = text[before] if before >= 0 else _NEWLINE
                 opens = previous == delimiter or previous == _NEWLINE or previous == _RETURN
+                opens |= at >= 3 and _past_byte_order_mark(text, at - 3) == at
                 quoted, untidy = opens or closed_at == at - 1, untidy | (opens and before < at - 1)
     state[QUOTED], state[UNTIDY] = quoted, state[UNTIDY] | untidy
     return end if quoted else len(text)
