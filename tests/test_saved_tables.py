@@ -173,3 +173,20 @@ def test_limits(saved):
 def test_marks_at_the_start_of_a_line_cost_no_row(saved, text, pack):
     model = fit(saved(pack(text.encode())))
     assert model.data["rows"] == 4 and model.classes_.tolist() == ["#a", "b"]
+
+
+def test_a_cell_that_says_target_makes_no_header(saved):
+    for rows in ("target,1.5\nother,2.5\n", "other,2.5\ntarget,1.5\n"):
+        assert fit(saved(rows * 10)).data["rows"] == 20
+    shops = saved("shop,x,bought\n" + "Aldi,1.5,0\nTarget,2.5,1\n" * 10)
+    with pytest.raises(InputError, match="which column has the labels.* shop, x, bought"):
+        fit(shops)
+    assert fit(saved("a,y\n" + "p,y\nq,n\n" * 10), label="y").data["rows"] == 20
+
+
+def test_a_row_of_words_is_no_header_if_training_had_none(saved):
+    model = fit(saved("cat,red,big\ndog,blue,small\n" * 10))
+    for header in ("", "column2,column3\n"):
+        assert model.predict(saved(header + "red,big\nblue,small\n")).tolist() == ["cat", "dog"]
+    model = fit(saved("cat,1.5\ndog,2.5\n" * 10))
+    assert model.predict(saved("pet,size\ncat,1.5\n")).tolist() == ["cat"]

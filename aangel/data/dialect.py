@@ -6,7 +6,7 @@ import itertools
 import re
 from codecs import BOM_UTF8
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from aangel.data import cell_classes as classes
 from aangel.data.cell_values import parse
 from aangel.data.options import ReadingOptions
 from aangel.data.row_ends import last_row_end
-from aangel.data.schema import MAX_COLUMNS, plain_name
+from aangel.data.schema import BOOLEAN, DATE, MAX_COLUMNS, NUMBER, Schema, plain_name
 from aangel.data.streams import Stream
 from aangel.data.table import Cells
 from aangel.data.text import MAX_LINE_BYTES
@@ -165,7 +165,8 @@ def _header_place(
         if found and 2 * len(found) >= len(wanted) and len(cells) >= min(width, 2):
             alike = all(len(later) == len(cells) for _, later in rows[place + 1 : place + 3])
             if (alike or len(cells) == width) and not all(map(_is_number, found)):
-                return place
+                if len(found) > 1 or not _only_mentions(found.pop(), rows, place):
+                    return place
         if place == 0 and len(cells) * _MOST_TITLE_ROWS > 10 * _CELLS_JUDGED:
             break
     full = [(place, cells) for place, (_, cells) in enumerate(rows) if len(cells) == width]
@@ -178,6 +179,26 @@ def _header_place(
     return full[first][0] if header == "yes" or _starts_with_names(table) else None
 
 
+def _only_mentions(name: str, rows: list[Row], place: int) -> bool:
+    """Whether the row that has this name is data, as one about the shop Target is.
+
+    Each sign alone may be seen in a header, so it takes two.
+    """
+    first = rows[place][1]
+    below = [cells for _, cells in rows[place + 1 :] if len(cells) == len(first) and cells != first]
+    table = [first, *below][: max(4, _CELLS_JUDGED // len(first))]
+    column = [*map(plain_name, first)].index(name)
+    recurs = any(plain_name(cells[column]) == name for cells in below)
+    over_values = _words_over_values(_classes(table))
+    return (place > 0) + recurs + (len(over_values) > 0 and not over_values.any()) >= 2
+
+
+def _words_over_values(found: Array) -> Array:
+    """For each column that is mostly values below the first row: whether a word heads it."""
+    words, present = found >= classes.MEASURE, found != classes.MISSING
+    return np.asarray(words[0, 2 * (present & ~words)[1:].sum(axis=0) > present[1:].sum(axis=0)])
+
+
 def _is_number(cell: str) -> bool:
     return _classes([[cell]])[0, 0] in classes.NUMBERS
 
@@ -188,12 +209,27 @@ def _starts_with_names(table: list[list[str]]) -> bool:
     if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
         if (found[1:] > classes.PADDED).any():  # As pandas names the columns of a matrix.
             return True
-    words, present = found >= classes.MEASURE, found != classes.MISSING
-    valued = 2 * (present & ~words)[1:].sum(axis=0) > present[1:].sum(axis=0)
-    if valued.any():
-        return bool(words[0, valued].any())
+    if len(over_values := _words_over_values(found)):
+        return bool(over_values.any())
     recurs = any(
         cell.strip() and cell in column[1:]
         for cell, column in zip(first, zip(*table, strict=True), strict=True)
     )
-    return not recurs and bool((words | ~present)[0].all())
+    return not recurs and bool(
+        ((found[0] >= classes.MEASURE) | (found[0] == classes.MISSING)).all()
+    )
+
+
+def is_first_row(names: list[str], schema: Schema, places: Mapping[str, int]) -> bool:
+    """For a schema without a header: whether what looked like names may well be one of its rows."""
+    words = _classes([names])[0] >= classes.MEASURE
+    own = [
+        (column, at)
+        for column in schema.columns
+        if (at := places.get(column.name, len(names))) < len(names)
+    ]
+    return bool(words.any()) and not any(
+        plain_name(names[at]) == plain_name(column.name)
+        or (words[at] and column.kind in (NUMBER, BOOLEAN, DATE))
+        for column, at in own
+    )

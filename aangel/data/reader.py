@@ -4,13 +4,14 @@ A stretch is a range of the files' bytes. Text is split at the ends of rows, and
 groups. A packed file belongs whole to the stretch that has its middle.
 """
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from aangel.base.errors import InputError
-from aangel.data.dialect import sniff
+from aangel.data.dialect import is_first_row, sniff
 from aangel.data.libsvm import SPAN_BYTES, LineParser
 from aangel.data.options import DELIMITERS, LINE_FORMATS, ReadingOptions
 from aangel.data.rows import Rows
@@ -38,7 +39,7 @@ class Reader:
     def layout(self, names: Sequence[str]) -> tuple[Layout, dict[str, Any]]:
         """The first file's, and its columns' Arrow types. `names` help to find its header."""
         for number, file in enumerate(self.text.files):
-            if file.size and (opened := self._open(self._stream(number), names)):
+            if file.size and (opened := self._open(self._stream(number), names, self.options)):
                 layout, details = opened
                 fields = details.schema if self.form == "parquet" else ()
                 return layout, {field.name: field.type for field in fields}
@@ -69,7 +70,7 @@ class Reader:
             is_ours = start <= base + length // 2 < stop
             if self.form != "parquet" and not stream.splits and not is_ours:
                 continue
-            opened = self._open(stream, selection.names) if selection else None
+            opened = self._open_for(stream, selection) if selection else None
             if self.form == "parquet":
                 span: tuple[int, int | None] = (start - base, stop - base)
             elif stream.splits:
@@ -88,16 +89,31 @@ class Reader:
     def _stream(self, number: int) -> Stream:
         return Stream(self.text, number, self.options.encoding)
 
-    def _open(self, stream: Stream, names: Sequence[str]) -> tuple[Layout, Any] | None:
+    def _open_for(self, stream: Stream, selection: Selection) -> tuple[Layout, Any] | None:
+        """A row of words looks like a header, which files like the training data do not have."""
+        opened = self._open(stream, selection.names, self.options)
+        if opened and selection.schema.headless and self.form != "parquet":
+            layout, undecided = opened[0], not self.options.header
+            if (
+                undecided
+                and layout.names
+                and is_first_row(layout.names, selection.schema, selection.places(layout))
+            ):
+                return self._open(stream, (), dataclasses.replace(self.options, header="no"))
+        return opened
+
+    def _open(
+        self, stream: Stream, names: Sequence[str], options: ReadingOptions
+    ) -> tuple[Layout, Any] | None:
         """With the Parquet file or the dialect. These imports are slow, so LIBSVM goes without."""
         partition = list(self.text.files[stream.number].partition)
         if self.form == "parquet":
             from aangel.data.parquet import ParquetFile
 
-            file = ParquetFile(self.text, stream.number, self.options)
+            file = ParquetFile(self.text, stream.number, options)
             return Layout(stream.name, file.schema.names, len(file.schema), partition), file
-        delimiter = self.options.delimiter or DELIMITERS[self.form]
-        dialect = sniff(stream, delimiter, self.options, names)
+        delimiter = options.delimiter or DELIMITERS[self.form]
+        dialect = sniff(stream, delimiter, options, names)
         return dialect and (Layout(stream.name, dialect.names, dialect.width, partition), dialect)
 
     def _tables(
