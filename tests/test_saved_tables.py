@@ -190,3 +190,10 @@ def test_a_row_of_words_is_no_header_if_training_had_none(saved):
         assert model.predict(saved(header + "red,big\nblue,small\n")).tolist() == ["cat", "dog"]
     model = fit(saved("cat,1.5\ndog,2.5\n" * 10))
     assert model.predict(saved("pet,size\ncat,1.5\n")).tolist() == ["cat"]
+
+
+@pytest.mark.parametrize("rows_before", [0, 9000])
+def test_backslashes_escape_only_within_quotes(saved, rows_before):
+    rows = ["plain,1.5,1"] * rows_before + [r'"a \"b\", c\\",1.5,0', r"C:\dir\,\N,1"]
+    names = set(fit(saved("\n".join(["x,y,label", *rows]))).feature_names_)
+    assert {'x=a "b", c\\', "x=C:\\dir\\", "y is missing"} <= names

@@ -39,9 +39,8 @@ class DelimitedFile:
         self._converting = pyarrow.csv.ConvertOptions(
             check_utf8=False, column_types=dict.fromkeys(read, pa.string()), include_columns=read
         )
-        escape = "\\" if dialect.backslashes else False
         self._parsing = pyarrow.csv.ParseOptions(
-            delimiter=dialect.character, newlines_in_values=True, escape_char=escape
+            delimiter=dialect.character, newlines_in_values=True
         )
         self._notation = Notation(
             options, lambda: (read() for read in self.pieces(0, None)), dialect.delimiter == ";"
@@ -114,7 +113,7 @@ class DelimitedFile:
 
     def _tidied(self, lines: bytes, offset: int) -> bytes:
         text, width = io.StringIO("\n"), self._dialect.width
-        writer = csv.writer(text, **self._dialect.settings())
+        writer = csv.writer(text, delimiter=self._dialect.character)
         for line, cells in self._rows(lines):
             if len(cells) != width:
                 raise InputError(

@@ -7,7 +7,7 @@ import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ from aangel.data.text import MAX_LINE_BYTES
 _DELIMITERS = ("\t", ";", "|", "::", ",")
 _MOST_TITLE_ROWS, _ROWS_JUDGED, _CELLS_JUDGED = 50, 200, 20_000
 _STAND_IN = "\x1f"
+_ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\r\n]')
+_QUOTED_CELL = rb'(?s)(?<![^%b\r\n]) *"[^"\\]*(?:(?:\\.|"")[^"\\]*)*"'
+_UNESCAPED = {b'\\"': b'""', b"\\\\": b"\\"}
 _UNEVEN_SPACES = (b"  ", b"\t", b" \n", b"\n ", b"\r")
 
 Row = tuple[int, list[str]]
@@ -47,9 +50,11 @@ class Dialect(NamedTuple):
         return _STAND_IN if self.delimiter == "::" else self.delimiter
 
     def evened(self, lines: bytes) -> bytes:
-        """The same lines, with one character between cells and no byte-order marks."""
+        """The same lines, with one character between cells, standard quotes and no byte-order marks."""
         if not lines.isascii():  # Files that were joined end to end each have their mark.
             lines = lines.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
+        if b"\\" in lines and (self.backslashes or _ESCAPED_QUOTE.search(lines)):
+            lines = re.sub(_QUOTED_CELL % re.escape(self.delimiter[-1].encode()), _unescaped, lines)
         if self.delimiter == "::":
             return lines.replace(b"::", _STAND_IN.encode())
         if self.delimiter == " " and (
@@ -62,18 +67,20 @@ class Dialect(NamedTuple):
         text, header = (np.frombuffer(each, np.uint8) for each in (lines, self.header_line))
         return last_row_end(text, ord(self.delimiter[-1]), self.backslashes, header, state)
 
-    def settings(self) -> dict[str, Any]:
-        return {"delimiter": self.character, "escapechar": "\\" if self.backslashes else None}
-
     def rows(self, lines: bytes) -> Iterator[Row]:
         """All but the blank ones. This is for small or untidy text, as it is slow."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         text = io.StringIO(self.evened(lines).decode(errors="replace"), newline="")
-        reader, line = csv.reader(text, skipinitialspace=True, **self.settings()), 0
+        reader, line = csv.reader(text, skipinitialspace=True, delimiter=self.character), 0
         for cells in reader:
             if any(map(str.strip, cells)):
                 yield line, cells
             line = reader.line_num
+
+
+def _unescaped(cell: re.Match[bytes]) -> bytes:
+    """Any other backslash stays, as in a Windows path."""
+    return re.sub(rb'\\["\\]', lambda pair: _UNESCAPED[pair[0]], cell[0])
 
 
 def decoded(stream: Stream, lines: bytes, offset: int) -> str:
@@ -94,9 +101,7 @@ def sniff(
         stream.end_lines_at_returns()
     sample = stream.sample()
     decoded(stream, sample, 0)
-    dialect = Dialect(
-        delimiter or delimiter_of(sample), bool(re.search(rb'\\"[^",;|\t\r\n]', sample))
-    )
+    dialect = Dialect(delimiter or delimiter_of(sample), bool(_ESCAPED_QUOTE.search(sample)))
     if not (rows := _first_rows(dialect, sample)):
         return None
     width = _usual_width(rows)
