@@ -197,3 +197,12 @@ def test_backslashes_escape_only_within_quotes(saved, rows_before):
     rows = ["plain,1.5,1"] * rows_before + [r'"a \"b\", c\\",1.5,0', r"C:\dir\,\N,1"]
     names = set(fit(saved("\n".join(["x,y,label", *rows]))).feature_names_)
     assert {'x=a "b", c\\', "x=C:\\dir\\", "y is missing"} <= names
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_totals_are_told_from_a_category_in_any_share(saved, threads):
+    rows = "x,y,label\ntotal,1,0\n" + "part,2,1\n" * 3
+    model = Training("logistic", saved(rows + "total,3,1\n"), threads=threads).wait()
+    assert model.data["rows"] == 5
+    with pytest.raises(InputError, match="line 6: this looks like a row of totals"):
+        Training("logistic", saved(rows + "Sum,7,3" + " " * 12 + "\n"), threads=threads).wait()

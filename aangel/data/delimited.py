@@ -24,7 +24,7 @@ from aangel.data.text import MAX_LINE_BYTES
 
 PIECE_BYTES = 1 << 21
 _LEAST_BYTES_PER_COLUMN, _MOST_PIECE_BYTES = 1 << 12, 1 << 25
-_TOTALS = re.compile(rb'\n("?(grand )?(totals?|sum):?"?[,;|\t])[^\n]*[\s,;]*\Z', re.IGNORECASE)
+_TOTALS = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t]', re.IGNORECASE)
 
 
 class DelimitedFile:
@@ -63,8 +63,10 @@ class DelimitedFile:
         for chunk in self._stream.chunks(size, start, stop):
             if end := dialect.last_row_end(chunk, state):
                 lines, held = bytes(held) + chunk[:end] if held else chunk[:end], bytearray()
-                is_last = len(chunk) < size and (
-                    stop is None or start + len(lines) >= self._stream.size
+                is_last = (
+                    start + len(lines) >= self._stream.size
+                    if self._stream.splits
+                    else len(chunk) < size
                 )
                 yield functools.partial(self._table, lines, start, bool(state[UNTIDY]), is_last)
                 start, state[UNTIDY] = start + len(lines), state[UNTIDY] and state[QUOTED]
@@ -80,9 +82,8 @@ class DelimitedFile:
     def _table(self, lines: bytes, offset: int, untidy: bool, is_last: bool) -> Table:
         if not lines.isascii():
             decoded(self._stream, lines, offset)
-        if is_last and (totals := _TOTALS.search(lines)) and lines.count(b"\n" + totals[1]) == 1:
-            place = self._stream.place(offset + totals.start() + 1)
-            raise InputError(f"{place}: this looks like a row of totals, not of data; remove it")
+        if is_last:
+            self._refuse_totals(lines, offset)
         try:
             parsed = None if untidy else self._parse(self._dialect.evened(lines))
         except pa.ArrowInvalid:
@@ -97,6 +98,19 @@ class DelimitedFile:
             return self._stream.place(offset, line)
 
         return Table(parsed.num_rows, columns, columns, where, self._notation)
+
+    def _refuse_totals(self, lines: bytes, offset: int) -> None:
+        """If earlier rows start with the same word, it is just a category."""
+        last = lines.rfind(b"\n", 0, len(lines.rstrip(b" \t\r\n,;"))) + 1
+        if totals := _TOTALS.match(lines, last):
+            earlier = b"\n".join(
+                [b"", self._stream.sample()[self._dialect.start : offset], lines[:last]]
+            )
+            if b"\n" + totals[0] not in earlier:
+                place = self._stream.place(offset + last)
+                raise InputError(
+                    f"{place}: this looks like a row of totals, not of data; remove it"
+                )
 
     def _parse(self, lines: bytes) -> pa.Table:
         reading = pyarrow.csv.ReadOptions(
