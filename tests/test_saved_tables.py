@@ -206,3 +206,22 @@ def test_totals_are_told_from_a_category_in_any_share(saved, threads):
     assert model.data["rows"] == 5
     with pytest.raises(InputError, match="line 6: this looks like a row of totals"):
         Training("logistic", saved(rows + "Sum,7,3" + " " * 12 + "\n"), threads=threads).wait()
+
+
+def test_a_doubtful_number_in_a_partition_folder(tmp_path):
+    (folder := tmp_path / "country=NZ").mkdir()
+    (folder / "part").write_text("x,label\n1.234,0\n2.5,1\n")
+    same = pd.DataFrame({"x": [1.234, 2.5], "label": [0, 1], "country": "NZ"})
+    assert (fit(tmp_path).weights_ == fit(same).weights_).all()
+
+
+def test_a_float_in_a_record_has_no_thousands_mark(saved):
+    model = fit(saved("x;label\n1,5;0\n7,5;1\n"), decimal="comma")
+    expected = model.predict_proba([{"x": "1,234"}, {"x": ""}])
+    assert model.predict_proba([{"x": 1.234}, {"x": None}]) == pytest.approx(expected)
+
+
+def test_a_whole_frame_settles_its_notation():
+    texts, numbers = ["1,5", "2.000"] * 10 + ["3.000"] * 20, [1.5, 2000] * 10 + [3000] * 20
+    models = [fit(pd.DataFrame({"x": x, "label": [0, 1] * 20})) for x in (texts, numbers)]
+    assert models[0].weights_ == models[1].weights_

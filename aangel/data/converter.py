@@ -98,7 +98,9 @@ class Converter:
     def _content(self, table: Table) -> Content:
         from aangel.data.arrow import content_of
 
-        return content_of(table, self.names, self.spelled)
+        # Pieces that are searched for a file's notation lack the columns that its folders give.
+        names = [name for name in self.names if name in table.columns]
+        return content_of(table, names, self.spelled)
 
     def _dense_columns(self, values: Values, height: int) -> Array:
         columns = np.empty((len(self.encoding.slots), height), np.float32)

@@ -1,12 +1,17 @@
 """A few rows given as dicts, read without the cost of building Arrow arrays."""
 
+import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
+
+import numpy as np
 
 from aangel.data.schema import Header
 from aangel.data.table import Cells, Content
 
+_NUMBERS = (float, int, np.floating, np.integer, Decimal)
 _MISSING = {"nan", "None", "<NA>", "NaT"}
 """How the missing values of Python, numpy and pandas print."""
 
@@ -17,7 +22,17 @@ def content_of_records(records: Sequence[Mapping[Any, Any]], names: Sequence[str
     except KeyError:
         renamed = [_renamed(record, row, names) for row, record in enumerate(records)]
         return content_of_records(renamed, names)
-    return Content(Cells.of(columns, len(records)), {}, {})
+    numbers = {}
+    for name, cells in columns.items():
+        # As text, the float 1.234 would be 1234 to a model that reads decimal commas.
+        if any(cell[-4:-3] == "." for cell in cells):
+            values = [
+                record[name] if cell else math.nan
+                for record, cell in zip(records, cells, strict=True)
+            ]
+            if all(isinstance(value, _NUMBERS) for value in values):
+                numbers[name] = np.array(values, np.float64)
+    return Content(Cells.of(columns, len(records)), numbers, {})
 
 
 def _text(value: Any) -> str:
