@@ -225,3 +225,8 @@ def test_a_whole_frame_settles_its_notation():
     texts, numbers = ["1,5", "2.000"] * 10 + ["3.000"] * 20, [1.5, 2000] * 10 + [3000] * 20
     models = [fit(pd.DataFrame({"x": x, "label": [0, 1] * 20})) for x in (texts, numbers)]
     assert models[0].weights_ == models[1].weights_
+
+
+def test_no_break_spaces_around_a_label(saved):
+    model = fit(saved("x,label\n1,là\n2,oui\n3,oui \xa0\n4,\xa0oui\n"))
+    assert model.classes_.tolist() == ["là", "oui"]

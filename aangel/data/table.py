@@ -11,6 +11,9 @@ from aangel.data.notation import Notation
 from aangel.data.rows import Rows
 from aangel.data.text import PADDING
 
+_BLANKS = bytes(range(ord(" ") + 1)).decode() + "\N{NO-BREAK SPACE}"
+"""Those that a category's key leaves out, so that two keys never get one name."""
+
 
 class Cells(NamedTuple):
     """Columns of text, laid out as `cell_kernels` reads them."""
@@ -29,7 +32,7 @@ class Cells(NamedTuple):
 
     def cell(self, name: str, row: int) -> str:
         start, stop = self.offsets[self.places[name] * self.height + row :][:2]
-        return self.text[start:stop].tobytes().decode(errors="replace").strip()
+        return self.text[start:stop].tobytes().decode(errors="replace").strip(_BLANKS)
 
     def with_digits(self, name: str, numbers: Array) -> "Cells":
         """With one more column, of two digits in each cell, or blanks for NaN."""
