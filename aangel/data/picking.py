@@ -52,7 +52,9 @@ def picked(pieces: Sequence[Rows], first_rows: I64, spans: I64) -> Rows:
     numbers = np.arange(counts.sum()) - (counts.cumsum() - counts - firsts).repeat(counts)
     starts = np.maximum(spans[:, 0].repeat(counts) - first_rows[numbers], 0)
     stops = np.minimum(spans[:, 1].repeat(counts), first_rows[numbers + 1]) - first_rows[numbers]
-    groups = [(number, np.flatnonzero(numbers == number)) for number in set(numbers.tolist())]
+    order = numbers.argsort(kind="stable")
+    used, group_starts = np.unique(numbers[order], return_index=True)
+    groups = list(zip(used.tolist(), np.split(order, group_starts[1:]), strict=True))
     lengths, forms = np.empty_like(starts), []
     for number, own in groups:  # A piece on disk holds files open, so none is kept.
         piece = pieces[number]
