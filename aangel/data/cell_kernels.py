@@ -143,26 +143,27 @@ def _mixed(word: Any) -> Any:
 
 
 @helper
-def _blank_length(text: Bytes, at: int, stop: int) -> int:
-    """Of the blank at `at`, which may be a spreadsheet's no-break space; otherwise 0."""
-    if at + 1 < stop and byte_at(text, at) == 0xC2 and byte_at(text, at + 1) == 0xA0:
-        return 2
-    return int(at < stop and byte_at(text, at) <= _SPACE)
+def _is_no_break_space(text: Bytes, at: int) -> Any:
+    return byte_at(text, at) == 0xC2 and byte_at(text, at + 1) == 0xA0
+
+
+@helper
+def _fully_trimmed(text: Bytes, offsets: I32, cell: int) -> tuple[int, int]:
+    """Also of the no-break spaces that spreadsheets leave."""
+    at, stop = _trimmed(text, offsets, cell)
+    while at < stop and (byte_at(text, at) <= _SPACE or _is_no_break_space(text, at)):
+        at += 1 if byte_at(text, at) <= _SPACE else 2
+    while at + 1 < stop and (
+        byte_at(text, stop - 1) <= _SPACE or _is_no_break_space(text, stop - 2)
+    ):
+        stop -= 1 if byte_at(text, stop - 1) <= _SPACE else 2
+    return min(at, stop), stop
 
 
 @helper
 def _canonical(text: Bytes, offsets: I32, cell: int) -> tuple[int, int]:
     """1545.0 is 1545."""
-    at, stop = _trimmed(text, offsets, cell)
-    while length := _blank_length(text, at, stop):
-        at += length
-    while at < stop:
-        if stop - at >= 2 and _blank_length(text, stop - 2, stop) == 2:
-            stop -= 2
-        elif byte_at(text, stop - 1) <= _SPACE:
-            stop -= 1
-        else:
-            break
+    at, stop = _fully_trimmed(text, offsets, cell)
     point = stop - 1
     while point > at and byte_at(text, point) == _ZERO:
         point -= 1
