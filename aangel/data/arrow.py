@@ -42,7 +42,7 @@ def declared_kind(kind: Any) -> str | None:
     if pa.types.is_struct(kind):
         return VECTOR if [field.name for field in kind] == _SPARK_VECTOR else None
     is_list = pa.types.is_nested(kind) and not pa.types.is_map(kind) and hasattr(kind, "value_type")
-    return VECTOR if is_list and _is_number(kind.value_type) else None
+    return VECTOR if is_list and is_number(kind.value_type) else None
 
 
 def content_of(table: Table, names: Sequence[str], spelled: Collection[str]) -> Content:
@@ -58,7 +58,7 @@ def content_of(table: Table, names: Sequence[str], spelled: Collection[str]) -> 
         if declared_kind(column.type) == VECTOR and name not in spelled:
             vectors[name] = _vectors(column, name)
             continue
-        if _is_number(column.type):
+        if is_number(column.type):
             numbers[name] = _numbers(column)
             booleans |= {name} if pa.types.is_boolean(column.type) else set()
         else:
@@ -90,7 +90,7 @@ def as_text(column: Any, name: str) -> Any:
     return pc.coalesce(text, blanks)
 
 
-def _is_number(kind: Any) -> bool:
+def is_number(kind: Any) -> bool:
     types = pa.types
     tests = (types.is_floating, types.is_integer, types.is_boolean, types.is_decimal)
     return any(test(kind) for test in (*tests, types.is_duration, types.is_null))

@@ -1,5 +1,6 @@
 """Tables from pandas, Polars and Arrow, and from lists of records."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,10 +10,11 @@ import pyarrow as pa
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.arrow import whole
+from aangel.data.arrow import content_of, is_number, whole
+from aangel.data.cell_values import parse
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
-from aangel.data.schema import LABEL, WEIGHT, Schema, listed
+from aangel.data.schema import LABEL, NUMBER, WEIGHT, Schema, listed
 from aangel.data.selection import Layout, Selection
 from aangel.data.sources import is_frame, is_mappings
 from aangel.data.table import Table
@@ -91,7 +93,26 @@ class Frame:
     def selected(self, selection: Selection) -> "Frame":
         places = selection.places(self.layout(())[0])
         table = self.table.select(list(places.values())).rename_columns(list(places))
-        return Frame(table, self.options, self.name)
+        # Lanes get only their own rows, which may not show what 1,234 means.
+        decimal = self.options.decimal or self._decimal(selection, places)
+        return Frame(table, dataclasses.replace(self.options, decimal=decimal), self.name)
+
+    def _decimal(self, selection: Selection, places: Mapping[str, int]) -> str | None:
+        """The mark that the first rows show, among numbers that are written as text."""
+        numbers = {each.name for each in selection.schema.columns if each.kind == NUMBER}
+        types = self.table.schema.types
+        written = {
+            name: at for name, at in places.items() if name in numbers and not is_number(types[at])
+        }
+        if not written:
+            return None
+
+        def count(table: Table) -> Array:
+            cells = content_of(table, list(written), ()).cells
+            return np.asarray(parse(cells, [*cells.places.values()], (False, False))[2].sum(axis=0))
+
+        notation = Notation(self.options, lambda: (read() for read in self.named_pieces(written)))
+        return notation.shown("decimal", count, {})
 
     def message(self, start: int, stop: int) -> Array:
         """These rows as bytes for `received`."""

@@ -6,7 +6,7 @@ the file's clear cells, and then the training data.
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from aangel.base.arrays import Array
@@ -52,7 +52,7 @@ class Notation:
             if name not in self.known and counts[doubts].any():
                 with self._lock:
                     if name not in self.known:
-                        self.known[name] = self._search(name, map(count, self._pieces(name)), usual)
+                        self.known[name] = self.shown(name, count, usual)
 
     def refused(self) -> list[int]:
         """The classes of cell that cannot be read."""
@@ -66,11 +66,11 @@ class Notation:
             else [cells.DOUBTFUL_DATE]
         )
 
-    def _pieces(self, name: str) -> Iterator[Any]:
-        return itertools.islice(self._from_the_start(), _PIECES_SEARCHED[name])
-
-    def _search(self, name: str, pieces: Iterable[Array], usual: Mapping[str, str]) -> str | None:
-        for counts in pieces:
+    def shown(
+        self, name: str, count: Callable[[Any], Array], usual: Mapping[str, str]
+    ) -> str | None:
+        """The way that the first clear cells have, or else the usual one. None if they differ."""
+        for counts in map(count, itertools.islice(self._from_the_start(), _PIECES_SEARCHED[name])):
             if shown := [way for way, sign in _SIGNS[name].items() if counts[sign]]:
                 return shown[0] if len(shown) == 1 else None
         return usual.get(name)

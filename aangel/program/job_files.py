@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,6 @@ from aangel.program.dataset import Ask
 from aangel.ps.keyspace import checked
 
 
-def from_thread(loop: asyncio.AbstractEventLoop, ask: Callable[[], Awaitable[Any]]) -> Any:
-    """Ask on the loop, and wait for the answer on this thread."""
-
-    async def answer() -> Any:
-        return await ask()
-
-    return asyncio.run_coroutine_threadsafe(answer(), loop).result()
-
-
 class ClientsText(Text):
     """Files that this host does not have. For threads, not the loop."""
 
@@ -32,7 +23,10 @@ class ClientsText(Text):
         self._fetch, self._loop = fetch, asyncio.get_running_loop()
 
     def fill(self, spans: Sequence[Sequence[int]], room: memoryview) -> None:
-        (text,) = from_thread(self._loop, lambda: self._fetch(spans))
+        async def fetch() -> Any:
+            return (await self._fetch(spans))[0]
+
+        text = asyncio.run_coroutine_threadsafe(fetch(), self._loop).result()
         room[:] = checked(text, np.uint8, (len(room),)).data
 
 

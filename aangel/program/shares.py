@@ -1,18 +1,13 @@
 """How lanes share out the reading of files, and of a data frame at the client."""
 
-import asyncio
-import functools
 import itertools
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
-from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.notation import Notation
 from aangel.data.reader import Piece, Reader
 from aangel.data.schema import Schema
-from aangel.data.table import Table
-from aangel.program.job_files import from_thread, text_of
+from aangel.program.job_files import text_of
 from aangel.program.staged import Staged
 from aangel.program.staging import Staging
 
@@ -62,33 +57,16 @@ class StagedFrame(Staged):
         return staging
 
     async def _pieces(self) -> AsyncIterator[Piece]:
-        worker, rows, loop = self._worker, self._described["rows"], asyncio.get_running_loop()
-
-        def from_the_start() -> Iterator[Table]:
-            for span in self._spans(0, rows):
-                (message,) = from_thread(loop, functools.partial(self._fetch, span))
-                yield from (read() for read in self._received(message, span[0]))
-
-        # The whole frame settles what 1,234 means, as a whole file does.
-        notation = Notation(self._options, from_the_start)
-
-        def noted(read: Callable[[], Table]) -> Table:
-            return read()._replace(notation=notation)
-
-        first, stop = (rows * (worker.rank + more) // worker.lanes for more in (0, 1))
-        for span in self._spans(first, stop):
-            (message,) = await self._fetch(span)
-            for read in await worker.compute(self._received, message, span[0]):
-                yield functools.partial(noted, read)
-
-    def _spans(self, first: int, stop: int) -> Iterator[tuple[int, int]]:
-        return itertools.pairwise([*range(first, stop, self._described["piece rows"]), stop])
-
-    def _fetch(self, span: tuple[int, int]) -> "asyncio.Future[Any]":
-        return self._ask_client("fetch", self._name, [span])
-
-    def _received(self, message: Array, first_row: int) -> Iterator[Callable[[], Table]]:
         from aangel.data.frames import Frame
 
-        frame = Frame.received(message, self._options, self._described["name"], first_row)
-        return frame.named_pieces({name: at for at, name in enumerate(frame.table.column_names)})
+        worker, described = self._worker, self._described
+        first, stop = (described["rows"] * (worker.rank + more) // worker.lanes for more in (0, 1))
+        for span in itertools.pairwise([*range(first, stop, described["piece rows"]), stop]):
+            (message,) = await self._ask_client("fetch", self._name, [span])
+            frame = await worker.compute(
+                Frame.received, message, self._options, described["name"], span[0]
+            )
+            for piece in frame.named_pieces(
+                {name: at for at, name in enumerate(frame.table.column_names)}
+            ):
+                yield piece
