@@ -179,7 +179,7 @@ def test_a_cell_that_says_target_makes_no_header(saved):
     for rows in ("target,1.5\nother,2.5\n", "other,2.5\ntarget,1.5\n"):
         assert fit(saved(rows * 10)).data["rows"] == 20
     shops = saved("shop,x,bought\n" + "Aldi,1.5,0\nTarget,2.5,1\n" * 10)
-    with pytest.raises(InputError, match="which column has the labels.* shop, x, bought"):
+    with pytest.raises(InputError, match=r"which column has the labels.* shop, x, bought"):
         fit(shops)
     assert fit(saved("a,y\n" + "p,y\nq,n\n" * 10), label="y").data["rows"] == 20
 

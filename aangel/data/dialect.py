@@ -50,7 +50,7 @@ class Dialect(NamedTuple):
         return _STAND_IN if self.delimiter == "::" else self.delimiter
 
     def evened(self, lines: bytes) -> bytes:
-        """The same lines, with one character between cells, standard quotes and no byte-order marks."""
+        """The same lines, with a delimiter of one byte, standard quotes and no byte-order mark."""
         if not lines.isascii():  # Files that were joined end to end each have their mark.
             lines = lines.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
         if b"\\" in lines and (self.backslashes or _ESCAPED_QUOTE.search(lines)):
@@ -175,7 +175,7 @@ def _header_place(
         if place == 0 and len(cells) * _MOST_TITLE_ROWS > 10 * _CELLS_JUDGED:
             break
     full = [(place, cells) for place, (_, cells) in enumerate(rows) if len(cells) == width]
-    full = full[: max(4, _CELLS_JUDGED // width)]
+    full = full[: _rows_judged(width)]
     filled = np.array([[bool(cell.strip()) for cell in cells] for _, cells in full])
     # A title that a spreadsheet has padded to the table's width fills few of its cells.
     first = int((3 * filled.sum(axis=1) > 2 * filled[len(full) // 2 :].any(axis=0).sum()).argmax())
@@ -190,12 +190,17 @@ def _only_mentions(name: str, rows: list[Row], place: int) -> bool:
     Each sign alone may be seen in a header, so it takes two.
     """
     first = rows[place][1]
-    below = [cells for _, cells in rows[place + 1 :] if len(cells) == len(first) and cells != first]
-    table = [first, *below][: max(4, _CELLS_JUDGED // len(first))]
+    rest = [cells for _, cells in rows[place + 1 :] + rows[:place] if len(cells) == len(first)]
+    over_values = _words_over_values(_classes([first, *rest][: _rows_judged(len(first))]))
+    has_values = len(over_values) > 0 and not over_values.any()
     column = [*map(plain_name, first)].index(name)
-    recurs = any(plain_name(cells[column]) == name for cells in below)
-    over_values = _words_over_values(_classes(table))
-    return (place > 0) + recurs + (len(over_values) > 0 and not over_values.any()) >= 2
+    others = [cells for cells in rest if has_values or cells != first]  # A header may repeat.
+    recurs = any(plain_name(cells[column]) == name for cells in others)
+    return (place > 0) + has_values + recurs >= 2
+
+
+def _rows_judged(width: int) -> int:
+    return max(4, _CELLS_JUDGED // width)
 
 
 def _words_over_values(found: Array) -> Array:
