@@ -230,3 +230,9 @@ def test_a_whole_frame_settles_its_notation():
 def test_no_break_spaces_around_a_label(saved):
     model = fit(saved("x,label\n1,là\n2,oui\n3,oui \xa0\n4,\xa0oui\n"))
     assert model.classes_.tolist() == ["là", "oui"]
+
+
+def test_a_duration_in_a_record_is_seconds():
+    frame = pd.DataFrame({"wait": pd.to_timedelta([1.234, 50], unit="s"), "label": [0, 1]})
+    model = fit(frame)
+    assert (model.predict_proba(frame.to_dict("records")) == model.predict_proba(frame)).all()

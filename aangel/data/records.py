@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Mapping, Sequence
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -18,21 +19,24 @@ _MISSING = {"nan", "None", "<NA>", "NaT"}
 
 def content_of_records(records: Sequence[Mapping[Any, Any]], names: Sequence[str]) -> Content:
     try:
-        columns = {name: [_text(record[name]) for record in records] for name in names}
+        given = {name: [_in_seconds(record[name]) for record in records] for name in names}
     except KeyError:
         renamed = [_renamed(record, row, names) for row, record in enumerate(records)]
         return content_of_records(renamed, names)
-    numbers = {}
+    columns, numbers = {name: [*map(_text, values)] for name, values in given.items()}, {}
     for name, cells in columns.items():
         # As text, the float 1.234 would be 1234 to a model that reads decimal commas.
         if any(cell[-4:-3] == "." for cell in cells):
             values = [
-                record[name] if cell else math.nan
-                for record, cell in zip(records, cells, strict=True)
+                value if cell else math.nan for value, cell in zip(given[name], cells, strict=True)
             ]
             if all(isinstance(value, _NUMBERS) for value in values):
                 numbers[name] = np.array(values, np.float64)
     return Content(Cells.of(columns, len(records)), numbers, {})
+
+
+def _in_seconds(value: Any) -> Any:
+    return value.total_seconds() if isinstance(value, timedelta) else value
 
 
 def _text(value: Any) -> str:
