@@ -8,7 +8,15 @@ from aangel.base.version import __version__
 
 if TYPE_CHECKING:
     from aangel.api import load, train
-    from aangel.estimators import LinearRegression, LinearSVC, LogisticRegression
+    from aangel.estimators.linear import LinearRegression, LinearSVC, LogisticRegression
+    from aangel.estimators.trees import (
+        DecisionTreeClassifier,
+        DecisionTreeRegressor,
+        GBDTClassifier,
+        GBDTRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
     from aangel.launch.cluster import EmbeddedCluster, LocalCluster
     from aangel.launch.remote_clusters import RunningCluster, SSHCluster
 
@@ -16,9 +24,15 @@ if TYPE_CHECKING:
 _HOMES = {
     "load": "api",
     "train": "api",
-    "LinearRegression": "estimators",
-    "LinearSVC": "estimators",
-    "LogisticRegression": "estimators",
+    "LinearRegression": "estimators.linear",
+    "LinearSVC": "estimators.linear",
+    "LogisticRegression": "estimators.linear",
+    "DecisionTreeClassifier": "estimators.trees",
+    "DecisionTreeRegressor": "estimators.trees",
+    "GBDTClassifier": "estimators.trees",
+    "GBDTRegressor": "estimators.trees",
+    "RandomForestClassifier": "estimators.trees",
+    "RandomForestRegressor": "estimators.trees",
     "EmbeddedCluster": "launch.cluster",
     "LocalCluster": "launch.cluster",
     "RunningCluster": "launch.remote_clusters",
@@ -27,13 +41,19 @@ _HOMES = {
 
 __all__ = [
     "AangelError",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
     "EmbeddedCluster",
+    "GBDTClassifier",
+    "GBDTRegressor",
     "InputError",
     "JobError",
     "LinearRegression",
     "LinearSVC",
     "LocalCluster",
     "LogisticRegression",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "RunningCluster",
     "SSHCluster",
     "__version__",

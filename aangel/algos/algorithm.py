@@ -1,19 +1,20 @@
-"""What the client needs to know of an algorithm, and what every fitted model can do."""
+"""What every fitted model can do."""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import numpy as np
 
 from aangel.algos import model_file
 from aangel.base.arrays import Array
+from aangel.base.errors import InputError
 from aangel.base.version import __version__
 from aangel.data import vocabulary
 from aangel.data.encoding import Encoding
 from aangel.data.schema import Schema
-from aangel.program import JobOptions, Outcome, Worker
+from aangel.program import Outcome
 
 INITIAL_MODEL = "initial model"
 """The input that has the arrays of `Model.recall`."""
@@ -52,9 +53,6 @@ class Model(ABC):
         categories = vocabulary.category_names(self.schema, self._arrays, keys.astype(np.uint64))
         return [categories.get(key) or encoding.name_of(key) or str(key) for key in keys.tolist()]
 
-    def vocabularies(self) -> list[list[Array]]:
-        return [vocabulary.of_model(self._arrays)] if self.schema else []
-
     @abstractmethod
     def recall(self) -> tuple[Any, list[Array]]:
         """To train on from here: facts for every lane, and arrays for the lanes to share out."""
@@ -82,18 +80,22 @@ class Model(ABC):
     ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
         """The id columns and then the columns of `aangel predict`, batch by batch."""
 
+    def explanation_columns(self) -> list[str]:
+        """What `--explain` adds to the header."""
+        raise InputError(f"--explain is for tree models, not {self.algorithm}")
+
+    def explain_table(
+        self, features: Any, **reading: Any
+    ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
+        raise NotImplementedError
+
     @abstractmethod
-    def inspect(self, top: int) -> Iterator[str]:
+    def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
         """The lines of `aangel inspect`."""
 
 
-class Algorithm(NamedTuple):
-    name: str
-    summary: str
-    options: type[JobOptions]
-    classifies: bool
-    program: Callable[[Worker, Any], Awaitable[Any]]
-    """Its arguments are the algorithm's name, the options, and the client's facts on the data."""
-    collect: Callable[[Outcome, Model | None], Awaitable[Model]]
-    """Also gets the initial model."""
-    model: type[Model]
+def merged_vocabulary(outcome: Outcome, initial: Model | None, keys: Array) -> dict[str, Array]:
+    """A model's arrays that spell those of its ascending `keys` that are categories."""
+    parts = [each["vocabulary"] for each in outcome.results if each["vocabulary"]]
+    earlier = [vocabulary.of_model(initial._arrays)] if initial and initial.schema else []
+    return vocabulary.merged([*parts, *earlier], keys)

@@ -1,10 +1,47 @@
-"""The built-in algorithms, by the name that users type."""
+"""The built-in algorithms, by the name that users type.
 
-from aangel.algos import linear
-from aangel.algos.algorithm import Algorithm
+Only their options are imported at first, so a job compiles and links the kernels of its own alone.
+"""
+
+import importlib
+from typing import Any, NamedTuple
+
+from aangel.algos.linear.options import OPTIONS as LINEAR
+from aangel.algos.supervised import SupervisedOptions
+from aangel.algos.trees.options import OPTIONS as TREES
 from aangel.base.errors import InputError
 
-ALGORITHMS = {algorithm.name: algorithm for algorithm in linear.ALGORITHMS}
+
+class Algorithm(NamedTuple):
+    options: type[SupervisedOptions]
+    program: str
+    """Its arguments are the algorithm's name, the options, and the client's facts on the data."""
+    collect: str
+    """Makes the model from the job's outcome and any initial model."""
+    model: str
+    entries_per_lane: int
+    """With less than this to do, a lane costs more in messages than it saves."""
+    raw: bool = False
+    """Whether it takes features as they are: infinite ones too, and none derived."""
+
+    @property
+    def summary(self) -> str:
+        return self.options.__doc__ or ""
+
+
+def imported(name: str) -> Any:
+    module, _, member = name.rpartition(".")
+    return getattr(importlib.import_module(f"aangel.algos.{module}"), member)
+
+
+_LINEAR = ("linear.program.train", "linear.export.collect", "linear.model.LinearModel", 400_000)
+_TREES = ("trees.model.collect", "trees.model.TreeModel")
+ALGORITHMS = {
+    **{name: Algorithm(options, *_LINEAR) for name, options in LINEAR.items()},
+    "gbdt": Algorithm(TREES["gbdt"], "trees.boosting.train", *_TREES, 1_000_000, raw=True),
+    "forest": Algorithm(TREES["forest"], "trees.bagging.train", *_TREES, 10_000, raw=True),
+    "tree": Algorithm(TREES["tree"], "trees.bagging.train", *_TREES, 1_000_000, raw=True),
+}
 
 
 def algorithm_named(name: str) -> Algorithm:

@@ -80,6 +80,12 @@ def distinct(labels: Array) -> list[Any]:
     return found
 
 
+def look_like_classes(labels: Array) -> bool:
+    """Text, booleans, or two distinct numbers."""
+    found = distinct(labels)
+    return len(found) == 2 or any(isinstance(label, str | bool) for label in found)
+
+
 def places(found: Array, labels: Array) -> Array:
     """The place of each label among the sorted labels `found`."""
     if len(found) == 2:  # Ten times faster than a search whose branches cannot be predicted.
@@ -93,7 +99,8 @@ class Classes:
         self.labels = list(labels)
         if len(labels) > 2 and any(isinstance(label, float) for label in labels):
             raise InputError(
-                f"the labels look continuous ({shown(labels, 4)}); for regression train `linear`"
+                f"the labels look continuous ({shown(labels, 4)}); "
+                "for regression train `linear`, or trees with --task regression"
             )
         if len(labels) > MAX_CLASSES:
             raise InputError(f"the labels have more than the {MAX_CLASSES:,} classes allowed")

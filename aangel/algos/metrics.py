@@ -7,7 +7,14 @@ import numpy as np
 
 from aangel.base.arrays import F64, Array
 
-LOWER_IS_BETTER = {"logloss": True, "auc": False, "accuracy": False, "rmse": True, "r2": False}
+LOWER_IS_BETTER = {
+    "loss": True,
+    "logloss": True,
+    "auc": False,
+    "accuracy": False,
+    "rmse": True,
+    "r2": False,
+}
 _AUC_BINS = 1 << 14
 
 
@@ -50,6 +57,21 @@ def binned_ranking(scores: Array, classes: Array) -> F64:
 
 def _tally(groups: Array, classes: Array, count: int) -> F64:
     return np.bincount(2 * groups + classes, minlength=2 * count).reshape(-1, 2).astype(np.float64)
+
+
+def sums_of(
+    margins: Array, labels: Array, origin: float, classifies: bool, log_odds: bool
+) -> dict[str, Any]:
+    """Sums that lanes can add. `labels` are class numbers if it `classifies`."""
+    if not classifies:
+        return regression_sums(margins[:, 0], labels, origin)
+    classes = labels.astype(np.intp)
+    sums = classification_sums(margins, classes, log_odds)
+    return (
+        {**sums, "ranking": binned_ranking(margins[:, 0], classes)}
+        if margins.shape[1] == 1
+        else sums
+    )
 
 
 def finish(sums: dict[str, Any]) -> dict[str, float]:

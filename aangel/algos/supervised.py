@@ -14,12 +14,20 @@ from aangel.program import JobOptions
 
 @dataclasses.dataclass(frozen=True)
 class SupervisedOptions(JobOptions):
-    early_stopping_rounds: int | None = integer(
+    drop_missing_labels: bool = switch("Skip rows whose label is missing")
+
+    @property
+    def classifies(self) -> bool | None:
+        """None leaves it to the labels."""
+        return False
+
+
+def early_stopping_option() -> Any:
+    return integer(
         "Stop after this many rounds without a better validation metric, and keep the best",
         least=1,
         unset="never stop early",
     )
-    drop_missing_labels: bool = switch("Skip rows whose label is missing")
 
 
 def class_weight_option() -> Any:

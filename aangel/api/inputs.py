@@ -1,14 +1,15 @@
 """Users' data, checked and described for a job."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
 from aangel.algos import labels
 from aangel.algos.algorithm import Model
+from aangel.algos.supervised import SupervisedOptions
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
-from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.sources import as_paths
 from aangel.launch.inputs import Input, as_pair
@@ -19,20 +20,26 @@ class Inputs:
     """The training and validation data of one job. An initial model fixes classes and columns."""
 
     def __init__(
-        self, classifies: bool, initial: Model | None, classes: Any, options: DataOptions
+        self, options: SupervisedOptions, raw: bool, initial: Model | None, classes: Any
     ) -> None:
-        self._classifies = classifies
+        classifies = options.classifies
+        if initial and classifies not in (None, known_task := "classes" in initial.data):
+            raise InputError("the initial model is for another task, which cannot change")
+        self.classifies = classifies = known_task if initial else classifies
+        """None until the labels have been seen."""
         self.named: dict[str, Input] = {}
         self.numbered: list[str] = []
         """The inputs whose labels the lanes get as class numbers."""
         self.weight_unit = 1.0
+        options = dataclasses.replace(options, derive="never") if raw else options
         earlier = (
             (not initial.schema, initial.schema, initial.width, initial.form) if initial else ()
         )
-        self.intake = Intake(options, True, not classifies, *earlier)
+        self.intake = Intake(options, True, classifies is False, *earlier)
+        self.intake.raw = raw
         self.classes: labels.Classes | None = None
         if classes is not None:
-            if not classifies:
+            if classifies is False:
                 raise InputError("a regression has no classes")
             self.classes = labels.Classes(
                 labels.distinct(labels.as_vector(classes, len(classes), "classes"))
@@ -67,7 +74,9 @@ class Inputs:
         self.named[name] = self.intake.add(name, features, numbers, self._weights(weights, rows))
 
     def _numbers(self, name: str, found: Array) -> F64:
-        if self._classifies and name == "train" and not self.classes:
+        if self.classifies is None and name == "train":
+            self.classifies = labels.look_like_classes(found)
+        if self.classifies and name == "train" and not self.classes:
             self.classes = labels.Classes(labels.distinct(found))
         if self.classes is None:
             return labels.as_numbers(found, "y")

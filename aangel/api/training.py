@@ -5,7 +5,7 @@ import warnings
 from typing import Any
 
 from aangel.algos.algorithm import INITIAL_MODEL, Model
-from aangel.algos.catalogue import algorithm_named
+from aangel.algos.catalogue import algorithm_named, imported
 from aangel.api.inputs import Inputs
 from aangel.api.loading import load
 from aangel.base.errors import InputError
@@ -17,8 +17,6 @@ from aangel.launch.session import Session
 from aangel.launch.submission import EventHandler, Submission
 from aangel.program import Outcome
 
-_ENTRIES_PER_LANE = 400_000
-"""With less than this to do, a lane costs more in messages than it saves."""
 _LANES_PER_SERVER = 4
 
 
@@ -47,19 +45,22 @@ class Training:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
         if not isinstance(cluster, Cluster | None):
             raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
-        inputs = Inputs(self._algorithm.classifies, initial, classes, chosen)
+        inputs = Inputs(chosen, self._algorithm.raw, initial, classes)
         inputs.add_training(features, labels, sample_weight)
         if valid is not None:
             inputs.add_validation(valid)
-        self.cluster = cluster or _embedded(inputs.named["train"].entries, chosen.threads)
+        self.cluster = cluster or _embedded(
+            inputs.named["train"].entries // self._algorithm.entries_per_lane, chosen.threads
+        )
         self.inputs, facts = inputs.named, None
         if initial:
             facts, arrays = initial.recall()
-            self.inputs[INITIAL_MODEL] = Input.of_arrays(arrays)
+            self.inputs |= {INITIAL_MODEL: Input.of_arrays(arrays)} if arrays else {}
         arguments = {
             "algorithm": algorithm,
             "options": chosen.as_dict(),
             "classes": inputs.classes.labels if inputs.classes else None,
+            "classifies": inputs.classifies,
             "partial": bool(initial) or classes is not None,
             "initial": facts,
             "numbered": inputs.numbered,
@@ -68,8 +69,9 @@ class Training:
             "format": inputs.intake.form,
             "schema": inputs.intake.schema and inputs.intake.schema.stored(),
         }
-        job = self.cluster.job(self._algorithm.program, arguments, self.inputs, chosen)
+        job = self.cluster.job(imported(self._algorithm.program), arguments, self.inputs, chosen)
         self.submission = Submission(job, self.inputs, self._on_event, chosen, self._collect)
+        self._make_model = imported(self._algorithm.collect)
         self._save_as, self._initial = save_as, initial
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
@@ -82,7 +84,7 @@ class Training:
         return self.cluster.wait(self.run)
 
     async def _collect(self, outcome: Outcome) -> Model:
-        model = await self._algorithm.collect(outcome, self._initial)
+        model: Model = await self._make_model(outcome, self._initial)
         if self._save_as:  # Within the job, so that a failure leaves its checkpoints.
             await outcome.compute.to_the_end(model.save, self._save_as)
         return model
@@ -93,8 +95,8 @@ def _warn(event: dict[str, Any]) -> None:
         warnings.warn(event["message"], RuntimeWarning, stacklevel=1)
 
 
-def _embedded(entries: int, threads: int | None) -> Cluster:
-    threads = threads or min(available_cpus(), max(1, entries // _ENTRIES_PER_LANE))
+def _embedded(useful_lanes: int, threads: int | None) -> Cluster:
+    threads = threads or min(available_cpus(), max(1, useful_lanes))
     return EmbeddedCluster(1, max(1, min(threads, available_cpus()) // _LANES_PER_SERVER), threads)
 
 
@@ -115,5 +117,6 @@ def _initial(algorithm: str, given: Any) -> Model | None:
 def _inherited(initial: Model, given: dict[str, Any], validating: bool) -> dict[str, Any]:
     options = initial.inherited_options(given)
     if not validating and options.pop("early_stopping_rounds", None):
-        options.pop("epochs", None)  # Without the stopping rule, that was only a ceiling.
+        for ceiling in ("epochs", "n_estimators"):  # Without the stopping rule they mean more.
+            options.pop(ceiling, None)
     return options

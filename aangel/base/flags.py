@@ -20,10 +20,11 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None
     for name, option in options.declared().items():
         flag = flag_of(name, option)
         if option.from_text is bool:
-            kind: dict[str, Any] = {"action": "store_true", "help": option.meaning}
+            action = argparse.BooleanOptionalAction if option.default else "store_true"
+            kind: dict[str, Any] = {"action": action, "help": option.meaning}
         else:
             convert = functools.partial(_from_text, option)
-            kind = {"type": convert, "metavar": "X", "help": option.described()}
+            kind = {"type": convert, "metavar": "X", "help": option.described().replace("%", "%%")}
         parser.add_argument(flag, dest=name, default=argparse.SUPPRESS, **kind)
 
 

@@ -91,11 +91,14 @@ def read_argument(context: Any, builder: Any, kind: Any, word: Any) -> Any:
     shape = [load(extents, 8 * axis) for axis in range(kind.ndim)]
     array = context.make_array(kind)(context, builder)
     item = WORD(kind.dtype.bitwidth // 8)
+    strides = [item]
+    for extent in shape[:0:-1]:
+        strides.insert(0, builder.mul(extent, strides[0]))
     context.populate_array(
         array,
         data=builder.inttoptr(data, array.data.type),
         shape=shape,
-        strides=[item] if kind.ndim == 1 else [builder.mul(shape[1], item), item],
+        strides=strides,
         itemsize=item,
         meminfo=None,
     )

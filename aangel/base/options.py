@@ -65,6 +65,17 @@ def real(meaning: str, *, positive: bool = False, **details: Any) -> Any:
     return declare(Option(meaning, allowed, accept, float, **details))
 
 
+def fraction(meaning: str, *, whole: bool = True, **details: Any) -> Any:
+    def accept(value: Any) -> float:
+        _require(
+            isinstance(value, numbers.Real) and 0 < float(value) <= 1 and (whole or value != 1)
+        )
+        return float(value)
+
+    allowed = "above 0 and at most 1" if whole else "between 0 and 1"
+    return declare(Option(meaning, allowed, accept, float, **details))
+
+
 def choice(meaning: str, *choices: str, **details: Any) -> Any:
     """The first choice is the default, unless `unset` says what happens without one."""
 
@@ -107,12 +118,12 @@ def size(meaning: str, **details: Any) -> Any:
     return declare(Option(meaning, "a size from 1MB, such as 500MB or 2GB", accept, str, **details))
 
 
-def switch(meaning: str) -> Any:
+def switch(meaning: str, default: bool = False) -> Any:
     def accept(value: Any) -> bool:
         _require(value in (True, False))
         return bool(value)
 
-    return declare(Option(meaning, "True or False", accept, bool, default=False))
+    return declare(Option(meaning, "True or False", accept, bool, default=default))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -89,10 +89,13 @@ def secret(args: Namespace) -> None:
 
 def predict(args: Namespace) -> None:
     model, rows = load(args.model), 0
+    header, batches = model.prediction_columns(), model.predict_table
+    if args.explain:
+        header, batches = header + model.explanation_columns(), model.explain_table
     with _output(args) as file, Display() if args.output else contextlib.nullcontext() as display:
-        for ids, columns in model.predict_table(args.data, **given(args, ReadingOptions)):
+        for ids, columns in batches(args.data, **given(args, ReadingOptions)):
             if not rows:
-                file.write(header_line([*(names := list(ids)), *model.prediction_columns()]))
+                file.write(header_line([*(names := list(ids)), *header]))
             carried = [ids.get(name, [""] * len(columns[0])) for name in names]
             file.write(body_lines(carried, columns))
             rows += len(columns[0])
@@ -137,5 +140,9 @@ def inspect(args: Namespace) -> None:
     chosen = (f"{name}={value}" for name, value in model.options.items() if value is not None)
     kept = describe_round(model.history_[model.best_iteration_])
     lines = [ALGORITHMS[model.algorithm].summary, f"options: {' '.join(chosen)}"]
-    lines += [*describe_data(model.data, model.schema), f"kept: {kept}", *model.inspect(args.top)]
+    lines += [
+        *describe_data(model.data, model.schema),
+        f"kept: {kept}",
+        *model.inspect(args.top, args.tree),
+    ]
     print(*map(printable, lines), sep="\n")

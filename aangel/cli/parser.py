@@ -71,9 +71,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
         add_options(verb, ReadingOptions)
     predict.add_argument("--output", metavar="FILE", help="default: standard output")
+    predict.add_argument("--explain", action="store_true", help="add SHAP values, for trees")
+    inspect.add_argument("--tree", type=int, metavar="N", help="the tree to print whole, from 0")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
     evaluate.add_argument("--drop-missing-labels", action="store_true", help="skip unlabelled rows")
-    inspect.add_argument("--top", type=int, default=20, metavar="N", help="weights to list")
+    inspect.add_argument("--top", type=int, default=20, metavar="N", help="features to list")
 
     secret = _command(verbs, "secret", commands.secret, "make a secret for nodes started by hand")
     secret.add_argument("file", metavar="FILE")

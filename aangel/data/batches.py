@@ -13,7 +13,7 @@ from aangel.base.errors import InputError
 from aangel.base.threads import available_cpus
 from aangel.data.converter import Converter
 from aangel.data.guess import Tables, positional
-from aangel.data.matrix import as_matrix, csr_parts, is_sparse, parts_of_mappings
+from aangel.data.matrix import as_matrix, csr_parts, is_sparse, parts_of_mappings, whole_rows
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.records import content_of_records
@@ -49,19 +49,28 @@ class Feed:
     """Gives a model rows with the keys that training gave them."""
 
     def __init__(
-        self, schema: Schema | None, width: int | None, span: int, form: str | None
+        self,
+        schema: Schema | None,
+        width: int | None,
+        span: int,
+        form: str | None,
+        raw_rows: int = 0,
     ) -> None:
-        """`span` is one more than the largest id, and `form` the training files' format."""
+        """`span` is one more than the largest id, and `form` the training files' format.
+
+        With `raw_rows`, a table's rows are not encoded, and a matrix comes so many at a time.
+        """
+        self._raw_rows = raw_rows
         self._schema, self._width, self._span, self._form = schema, width, span, form
 
     def map(self, function: Callable[[Rows], R], data: Any, wanted: Wanted) -> Iterable[Scored[R]]:
-        """`function` must not keep its rows. They are sparse, or else only `dense`."""
+        """`function` must not keep its rows. Encoded ones are sparse, or else only `dense`."""
         schema = self._schema
         if is_mappings(data):
             if schema is None or (schema.is_plain and not _has_names(data[0])):
                 return [Scored(function(Rows(*parts_of_mappings(data), _NO_LABELS)))]
             if not wanted.label_kind and (converter := self._record_converter):
-                return [Scored(function(_rows_of_records(data, converter, wanted.options)))]
+                return [Scored(function(self._rows_of_records(data, converter, wanted.options)))]
         elif paths := as_paths(data):
             return self._map_files(function, paths, wanted)
         elif not is_frame(data) and (schema is None or schema.is_plain or is_sparse(data)):
@@ -78,9 +87,21 @@ class Feed:
         has_vector = any(column.kind == VECTOR for column in self._schema.features)
         return None if has_vector else Converter(Selection(self._schema, labelled=False))
 
+    def _encoded(self, rows: Rows, converter: Converter) -> Rows:
+        return rows if self._raw_rows else converter.encoding.encode(rows).sparse()
+
+    def _rows_of_records(
+        self, records: Sequence[Any], converter: Converter, options: ReadingOptions
+    ) -> Rows:
+        content = content_of_records(records, converter.names)
+        converted = converter.convert_content(content, "record {}".format, Notation(options))
+        return self._encoded(converted.rows, converter)
+
     def _map_matrix(self, function: Callable[[Rows], R], matrix: Any) -> Iterable[Scored[R]]:
         if self._width not in (None, matrix.shape[1]):
             raise InputError(f"the model has {self._width} columns; got {matrix.shape[1]}")
+        if self._raw_rows:
+            return _map_in_batches(function, whole_rows(matrix), self._raw_rows)
         if not is_sparse(matrix):
             return [
                 Scored(
@@ -133,7 +154,7 @@ class Feed:
                 if name in table.columns
             }
             labels = _spelled(rows.labels, names) if names else rows.labels
-            return Scored(function(converter.encoding.encode(rows).sparse()), labels, carried)
+            return Scored(function(self._encoded(rows, converter)), labels, carried)
 
         return filter(None, _in_order(score, source.pieces(selection)))
 
@@ -146,15 +167,16 @@ def _has_names(record: Mapping[Any, Any]) -> bool:
     return any(isinstance(key, str) and not key.isdigit() for key in record)
 
 
-def _rows_of_records(records: Sequence[Any], converter: Converter, options: ReadingOptions) -> Rows:
-    content = content_of_records(records, converter.names)
-    converted = converter.convert_content(content, "record {}".format, Notation(options))
-    return converter.encoding.encode(converted.rows).sparse()
-
-
 def _spelled(labels: Array, names: dict[float, str]) -> Array:
     found, places = np.unique(labels, return_inverse=True)
     return np.array([names.get(number) for number in found.tolist()], object)[places]
+
+
+def _map_in_batches(function: Callable[[Rows], R], rows: Rows, step: int) -> Iterable[Scored[R]]:
+    if rows.height <= step:
+        return [Scored(function(rows))]
+    spans = ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
+    return _in_order(lambda span: Scored(function(rows.between(*span))), spans)
 
 
 def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:

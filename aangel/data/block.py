@@ -8,6 +8,7 @@ from aangel.base.arrays import F32, F64, I64, U32, Arena, Array, Ids, Layout, Sc
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import kernel
 from aangel.base.keymap import KeyMap, narrowest
+from aangel.data.picking import chosen_rows
 from aangel.data.rows import NO_VALUES, NO_WEIGHTS, Rows, all_ones, dense_layout
 
 NewIds = Annotated[Array, Layout(("uint64", "uint32"))]
@@ -98,6 +99,39 @@ def _sum_repeats(starts: I64, columns: U32, values: F32, last_use: I64) -> None:
         starts[row + 1] = written
 
 
+@kernel
+def _ids_ascend(starts: I64, ids: Ids) -> int:
+    descents = 0
+    for entry in range(1, len(ids)):
+        descents += ids[entry - 1] >= ids[entry]
+    for row in range(1, len(starts) - 1):
+        if 0 < starts[row] < starts[row + 1]:
+            descents -= ids[starts[row] - 1] >= ids[starts[row]]
+    return descents == 0
+
+
+def _wanted(rows: Rows, labelled_only: bool) -> Array:
+    weighed = rows.weights > 0 if len(rows.weights) else np.ones(rows.height, bool)
+    return weighed & ~np.isnan(rows.labels) if labelled_only else weighed
+
+
+def tidied(rows: Rows, labelled_only: bool, may_repeat: bool) -> tuple[Rows, Array]:
+    """A copy of the rows that count, in which none repeats an id, and which of them those were."""
+    chosen = _wanted(rows, labelled_only)
+    rows = chosen_rows(rows._replace(ids=rows.ids.astype(narrowest(rows.ids), copy=False)), chosen)
+    if may_repeat and not _ids_ascend(rows.starts, rows.ids):
+        known = KeyMap()
+        columns, values = (
+            known.add(rows.ids),
+            rows.values if len(rows.values) else np.ones(len(rows.ids), np.float32),
+        )
+        _sum_repeats(rows.starts, columns, values, np.full(len(known), -1))
+        rows = rows._replace(
+            ids=known.keys[columns[: rows.starts[-1]]], values=values[: rows.starts[-1]]
+        )
+    return rows, chosen
+
+
 class BlockBuilder:
     """For one thread at a time."""
 
@@ -109,10 +143,8 @@ class BlockBuilder:
         """The block, and the key of each column. One that is not `lasting` is soon let go of."""
         take: Take = self._arena.take if lasting else np.empty
         order = self._random.permutation(rows.height)
-        if len(rows.weights):
-            order = order[rows.weights[order] > 0]
-        if self._labelled_only:
-            order = order[~np.isnan(rows.labels[order])]
+        if len(rows.weights) or self._labelled_only:
+            order = order[_wanted(rows, self._labelled_only)[order]]
         weights = rows.weights[order] if len(rows.weights) else NO_WEIGHTS
         labels = rows.labels.take(order, out=take(len(order), np.float64), mode="clip")
         if len(order) and _is_worth_keeping_dense(rows.dense):

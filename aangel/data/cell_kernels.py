@@ -18,6 +18,7 @@ from aangel.base.arrays import (
     I64Matrix,
     U64Matrix,
 )
+from aangel.base.hashing import mixed
 from aangel.base.intrinsics import load_word
 from aangel.base.kernel import helper, kernel
 from aangel.data.cell_classes import (
@@ -135,14 +136,6 @@ def read_values(
 
 
 @helper
-def _mixed(word: Any) -> Any:
-    """The finaliser of SplitMix64."""
-    word = (word ^ word >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ word >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return word ^ word >> np.uint64(31)
-
-
-@helper
 def _is_no_break_space(text: Bytes, at: int) -> Any:
     return byte_at(text, at) == 0xC2 and byte_at(text, at + 1) == 0xA0
 
@@ -183,12 +176,12 @@ def mix_keys(text: Bytes, offsets: I32, plan: I64Matrix, keys: U64Matrix) -> Non
         column, place = plan[step, 0], plan[step, 1]
         for row in range(height):
             at, stop = _canonical(text, offsets, column * height + row)
-            key, word = _mixed(keys[place, row] + np.uint64(stop - at)), _short_word(text, at, stop)
+            key, word = mixed(keys[place, row] + np.uint64(stop - at)), _short_word(text, at, stop)
             if word == _TRUE or word == _FALSE:
-                key = _mixed(key ^ np.uint64(word))
+                key = mixed(key ^ np.uint64(word))
             else:
                 for start in range(at, stop, 8):
-                    key = _mixed(key ^ _first_bytes(load_word(text, start), stop - start))
+                    key = mixed(key ^ _first_bytes(load_word(text, start), stop - start))
             keys[place, row] = key | np.uint64(HASHED)
 
 

@@ -77,6 +77,9 @@ class CellValues:
         self._misfits = np.ones((len(self._columns), cells.CLASSES), bool)
         for misfits, column in zip(self._misfits, self._columns, strict=True):
             misfits[cells.DATES if column.kind == DATE else _NUMERIC] = False
+            misfits[cells.HUGE] &= not (
+                schema.infinite and column.role == FEATURE and column.kind != DATE
+            )
         self._valued = np.array([column.kind != CATEGORY for column in self._columns], bool)
         self._misfits[~self._valued] = self._misfits[:, cells.MISSING] = False
 

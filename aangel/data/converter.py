@@ -137,7 +137,8 @@ class Converter:
         for name, first_key in self.encoding.vector_keys.items():
             vectors = content.vectors[name]
             shifted = vectors._replace(
-                ids=vectors.ids + np.uint64(first_key), values=narrowed(vectors.values)
+                ids=vectors.ids + np.uint64(first_key),
+                values=narrowed(vectors.values, not self._schema.infinite),
             )
             rows = side_by_side(rows, shifted)
         return rows

@@ -48,6 +48,7 @@ class Encoding:
                 self._steps.append((_NUMBER, len(self.slots), key))
                 self.slots.append((column.name, ""))
                 self.names[key] = column.name
+        self.slot_keys = [key for _, _, key in self._steps]
         slots = {source: slot for slot, source in enumerate(self.slots)}
         for operation, sources in schema.transforms:
             if operation in (LOG, MISSING):

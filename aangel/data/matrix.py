@@ -64,16 +64,19 @@ def parts_of_mappings(records: Sequence[Mapping[Any, Any]]) -> tuple[I64, Array,
     return np.array(starts), np.frombuffer(packed, np.uint64, len(ids)), floats
 
 
+def whole_rows(matrix: Any) -> Rows:
+    """Without labels, and without a copy."""
+    if is_sparse(matrix):
+        return Rows(*csr_parts(matrix), NO_WEIGHTS)
+    return Rows(np.zeros(len(matrix) + 1, np.int64), NO_IDS, NO_VALUES, NO_WEIGHTS, dense=matrix)
+
+
 class MatrixSource:
     """Training rows in the client's memory, which lanes fetch block by block."""
 
-    def __init__(self, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> None:
-        self.height = matrix.shape[0]
-        if is_sparse(matrix):
-            self._rows = Rows(*csr_parts(matrix), labels, weights)
-        else:
-            starts = np.zeros(self.height + 1, np.int64)
-            self._rows = Rows(starts, NO_IDS, NO_VALUES, labels, weights, matrix)
+    def __init__(self, matrix: Any, labels: F64, weights: F64, finite: bool) -> None:
+        self.height, self._finite = matrix.shape[0], finite
+        self._rows = whole_rows(matrix)._replace(labels=labels, weights=weights)
         self.entries = int(self._rows.starts[-1]) + self._rows.dense.size
 
     def identity(self) -> Sequence[Array]:
@@ -82,15 +85,17 @@ class MatrixSource:
     def read(self, spans: Sequence[Sequence[int]]) -> Rows:
         """The rows in these (start, stop) spans."""
         rows = picked([self._rows], np.array([0, self.height]), np.array(spans, np.int64))
-        values = NO_VALUES if all_ones(rows.values) else narrowed(rows.values)
-        return rows._replace(values=values, dense=narrowed(rows.dense))
+        values = NO_VALUES if all_ones(rows.values) else narrowed(rows.values, self._finite)
+        return rows._replace(values=values, dense=narrowed(rows.dense, self._finite))
 
 
-def narrowed(values: Array) -> Array:
+def narrowed(values: Array, finite: bool = True) -> Array:
     """As float32, in which all feature values are held."""
+    if values.dtype == np.float32 and not finite:
+        return values
     with np.errstate(over="ignore"):
         narrow = values.astype(np.float32, copy=False)
-    if np.isinf(narrow).any():
+    if finite and np.isinf(narrow).any():
         found = values[np.isinf(narrow)][0]
         raise InputError(f"features must be NaN (missing) or within ±3.4e38; found {found}")
     return narrow

@@ -100,3 +100,9 @@ def joined(parts: Sequence[Rows]) -> Rows:
     """A copy of these rows, one part after another."""
     first_rows = np.cumsum([0, *(part.height for part in parts)])
     return picked(parts, first_rows, first_rows[None, [0, -1]]) if first_rows[-1] else NO_ROWS
+
+
+def chosen_rows(rows: Rows, chosen: Array) -> Rows:
+    """A copy of those for which `chosen` is true."""
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False))
+    return picked([rows], np.array([0, rows.height]), edges.reshape(-1, 2))

@@ -88,6 +88,8 @@ class Schema:
     derive: str = "never"
     new: tuple[str, ...] = ()
     """The features for which `derive` has yet to be decided."""
+    infinite: bool = False
+    """Whether features may be."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
@@ -106,6 +108,7 @@ class Schema:
             stored["notation"],
             stored["derive"],
             tuple(stored["new"]),
+            stored["infinite"],
         )
 
     def stored(self) -> dict[str, Any]:

@@ -4,6 +4,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from aangel.data.files import find_files
 from aangel.data.formats import format_of
 from aangel.data.options import ReadingOptions
@@ -34,6 +36,12 @@ def is_frame(data: Any) -> bool:
     return not all(
         str(dtype).rstrip("0123456789") in ("float", "int", "uint", "bool") for dtype in data.dtypes
     )
+
+
+def holds_text(data: Any) -> bool:
+    """Whether it is an array of objects, such as a frame's `values`, that starts with some text."""
+    mixed = isinstance(data, np.ndarray) and data.dtype == object and data.ndim == 2
+    return mixed and any(isinstance(cell, str) for cell in data[:100].flat)
 
 
 def open_files(paths: list[Any], options: ReadingOptions, usual_format: str | None) -> Reader:

@@ -1,7 +1,7 @@
 """How the categories behind hashed keys are spelled. Training needs only the keys."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -81,12 +81,13 @@ def of_model(arrays: Mapping[str, Array]) -> list[Array]:
     return [keys, owners, lengths, words.view(np.uint8)[: lengths.sum(dtype=np.int64)]]
 
 
-def category_names(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> dict[int, str]:
-    """Such as `site=a & device=b`, for those of the `wanted` keys that are categories."""
+def _spellings(
+    schema: Schema, arrays: Mapping[str, Array], wanted: U64
+) -> Iterator[tuple[int, list[tuple[Source, str]]]]:
+    """For those of the `wanted` keys that are categories: each source, with its cell."""
     keys, owners, lengths, text = of_model(arrays)
-    ends, names = lengths.cumsum(dtype=np.int64), {}
-    places = keys.searchsorted(wanted)
-    for key, place in zip(wanted.tolist(), places.tolist(), strict=True):
+    ends = lengths.cumsum(dtype=np.int64)
+    for key, place in zip(wanted.tolist(), keys.searchsorted(wanted).tolist(), strict=True):
         if place < len(keys) and keys[place] == key:
             owner = int(owners[place])
             sources = (
@@ -96,8 +97,22 @@ def category_names(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> 
             )
             cells = text[ends[place] - lengths[place] : ends[place] - 1].tobytes()
             spelled = cells.decode(errors="replace").split(chr(SEPARATOR), len(sources) - 1)
-            names[key] = " & ".join(
-                f"{source_name(source)}={cell}" if cell else f"{source_name(source)} is missing"
-                for source, cell in zip(sources, spelled, strict=True)
-            )
-    return names
+            yield key, list(zip(sources, spelled, strict=True))
+
+
+def category_names(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> dict[int, str]:
+    """Such as `site=a & device=b`."""
+    return {
+        key: " & ".join(
+            source_name(source) + (f"={cell}" if cell else " is missing") for source, cell in pairs
+        )
+        for key, pairs in _spellings(schema, arrays, wanted)
+    }
+
+
+def category_cells(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> list[str]:
+    """Such as `a:b`."""
+    return [
+        ":".join(cell or "(missing)" for _, cell in pairs)
+        for _, pairs in _spellings(schema, arrays, wanted)
+    ]

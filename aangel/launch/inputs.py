@@ -117,8 +117,10 @@ class Input(NamedTuple):
         return cls(described, frame.height * len(schema.features), _FrameRows(frame))
 
     @classmethod
-    def of_matrix(cls, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS) -> Self:
-        source = MatrixSource(matrix, labels, weights)
+    def of_matrix(
+        cls, matrix: Any, labels: F64, weights: F64 = NO_WEIGHTS, infinite: bool = False
+    ) -> Self:
+        source = MatrixSource(matrix, labels, weights, not infinite)
         described = {"kind": "matrix", "rows": source.height, "entries": source.entries}
         return cls(described, source.entries, source)
 

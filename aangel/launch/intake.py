@@ -13,7 +13,7 @@ from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import NUMBER, Schema
 from aangel.data.selection import Selection, refuse_bare
-from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
+from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings, open_files
 from aangel.launch.inputs import Input, as_pair
 
 if TYPE_CHECKING:
@@ -34,6 +34,8 @@ class Intake:
     form: str | None = None
     label_name: str = "label"
     """What labels that are given beside a table are called."""
+    raw: bool = False
+    """Whether features may be infinite."""
 
     def add(
         self, name: str, data: Any, labels: F64 | None = None, weights: F64 = NO_WEIGHTS
@@ -43,7 +45,8 @@ class Intake:
             return self._files(name, paths)
         options, schema = self.options, self.schema
         by_columns = options.categorical or options.cross or options.ignore or options.id
-        needs_table = not schema.is_plain if schema else by_columns and not self.has_ids
+        by_columns_or_text = by_columns or holds_text(data)
+        needs_table = not schema.is_plain if schema else by_columns_or_text and not self.has_ids
         if not (is_frame(data) or is_mappings(data) or (needs_table and not is_sparse(data))):
             return self._matrix(name, as_matrix(data), labels, weights)
         from aangel.data.frames import Frame
@@ -99,7 +102,9 @@ class Intake:
                 self.schema = None  # The new columns have no names.
             self.width = width if self.width or not (self.has_ids or self.schema) else None
         self._take_ids(name, "a matrix")
-        return Input.of_matrix(matrix, np.full(rows, np.nan) if labels is None else labels, weights)
+        return Input.of_matrix(
+            matrix, np.full(rows, np.nan) if labels is None else labels, weights, self.raw
+        )
 
     def _take_ids(self, name: str, what: str) -> None:
         refuse_bare(self.schema, what, self.options if name == "train" else None)
@@ -128,7 +133,7 @@ class Intake:
                 else roles.drafted(layout, options, self.labelled, numeric)
             )
             schema = guess.with_declared(schema, types)
-        schema = guess.guessed(schema, source)
+        schema = guess.guessed(dataclasses.replace(schema, infinite=self.raw), source)
         if training:
             self.schema, self.has_ids = schema, False
             self.width = schema.width

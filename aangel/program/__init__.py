@@ -2,7 +2,7 @@
 
 from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
-from aangel.program.dataset import Dataset, IndexedBlock
+from aangel.program.dataset import Dataset, IndexedBlock, NumberedRows
 from aangel.program.job import Job, JobOptions, Outcome, RecoveryOptions
 from aangel.program.store import Stored
 from aangel.program.worker import Worker
@@ -34,6 +34,7 @@ __all__ = [
     "Job",
     "JobOptions",
     "Mean",
+    "NumberedRows",
     "Outcome",
     "Part",
     "Pending",

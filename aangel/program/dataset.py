@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
-from aangel.data.block import Block, BlockBuilder
+from aangel.data.block import Block, BlockBuilder, tidied
 from aangel.data.deal import Deal
+from aangel.data.encoding import Encoding
 from aangel.data.rows import Rows
 from aangel.data.schema import Schema
 from aangel.program.store import Stored
@@ -40,6 +41,12 @@ class IndexedBlock(NamedTuple):
         values = block.values if len(block.values) else np.ones(len(block.columns), np.float32)
         entries = (values, block.columns.view(np.int32), block.starts)
         return csr_array(entries, shape=(block.height, len(self.keys)), copy=True)
+
+
+class NumberedRows(NamedTuple):
+    rows: Rows
+    numbers: I64
+    """Each row's place in the whole input."""
 
 
 class Dataset(ABC):
@@ -73,6 +80,7 @@ class Dataset(ABC):
         worker, label = self._worker, ("blocks", self._name, least_blocks, labelled_only, finely)
         deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed, finely)
         builder = BlockBuilder(worker.random(), labelled_only)
+        encoding = Encoding(self.schema) if self.schema else None
         blocks: Stored[IndexedBlock] = worker.stored()
         kept: Stored[tuple[Block, Array]] | None = self._shelf.get(label) if self._shelf else None
         keeping: Stored[tuple[Block, Array]] = worker.stored()
@@ -86,7 +94,7 @@ class Dataset(ABC):
             return IndexedBlock(block, worker.index(keys, keyspace, copy=False))
 
         def built(read: Callable[[], Rows], lasting: bool) -> IndexedBlock:
-            return indexed(*builder.build(read(), lasting))
+            return indexed(*builder.build(encoding.encode(read()) if encoding else read(), lasting))
 
         async def add(each: IndexedBlock) -> None:
             await blocks.append(each)
@@ -103,6 +111,30 @@ class Dataset(ABC):
             await add(await worker.compute(indexed, block, keys))
         if self._shelf is not None:
             self._shelf[label] = keeping
+        return blocks
+
+    async def load_rows(self, labelled_only: bool = False) -> Stored[NumberedRows]:
+        """Like `load`, but in their order, with their own ids, and with a table's columns as read.
+
+        A table's numbers and the parts of its dates are dense, and its categories lead the entries.
+        """
+        worker, label = self._worker, ("rows", self._name, labelled_only)
+        deal = Deal(self.rows, self.entries, worker.lanes, 1, worker.seed)
+        kept: Stored[NumberedRows] | None = self._shelf.get(label) if self._shelf else None
+        blocks: Stored[NumberedRows] = kept or worker.stored()
+
+        def numbered(read: Callable[[], Rows], block: int) -> NumberedRows:
+            starts, stops = spans_of(deal, worker.rank, block, deal.run_starts).T
+            lengths = stops - starts
+            numbers = np.arange(lengths.sum()) + (stops - lengths.cumsum()).repeat(lengths)
+            rows, chosen = tidied(read(), labelled_only, may_repeat=not self.schema)
+            return NumberedRows(rows, numbers[chosen])
+
+        async for read in self._readers(deal, wanted=kept is None):
+            await blocks.append(await worker.compute(numbered, read, len(blocks)))
+            worker.progress(f"loading {self._name}", len(blocks), deal.blocks_per_lane)
+        if self._shelf is not None:
+            self._shelf[label] = blocks
         return blocks
 
     @abstractmethod

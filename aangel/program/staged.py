@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from aangel.base.arrays import I64
 from aangel.base.errors import InputError
 from aangel.data import kinds
 from aangel.data.deal import Deal
-from aangel.data.encoding import Encoding
 from aangel.data.kinds import Evidence
 from aangel.data.options import ReadingOptions
 from aangel.data.picking import joined, picked
@@ -107,27 +107,31 @@ class Staged(Dataset):
         receivers = [lane for lane, wants in enumerate(await worker.gather(wanted)) if wants]
         if receivers and not self._staging:  # After a restart, for a lane that lost its blocks.
             await self._stage()
-        encoding = Encoding(self.schema) if self.schema else None
+        if not receivers:
+            return
+        assert self._staging
+        first_rows = np.array(self._staging.first_rows)
+        bounds = (deal.run_starts - self._first_row).clip(0, first_rows[-1])
         entries_per_block = self.entries / (worker.lanes * deal.blocks_per_lane)
         step = int(
             min(_MOST_BLOCKS_PER_EXCHANGE, 1 + _ENTRIES_PER_EXCHANGE / (1 + entries_per_block))
         )
-        for first in range(0, deal.blocks_per_lane if receivers else 0, step):
+        for first in range(0, deal.blocks_per_lane, step):
             blocks = range(first, min(first + step, deal.blocks_per_lane))
-            outgoing = await worker.compute(self._cut, deal, blocks, receivers)
+            outgoing = await worker.compute(self._cut, deal, blocks, receivers, first_rows, bounds)
             by_sender = {worker.rank: outgoing.pop(worker.rank, [NO_ROWS] * len(blocks))}
             if worker.lanes > 1:
                 async for sender, parts in worker.exchange(outgoing.items(), copy=False):
                     by_sender[sender] = [Rows(*part) for part in parts]
             for place in range(len(blocks) if wanted else 0):
                 parts = [by_sender[sender][place] for sender in sorted(by_sender)]
-                yield functools.partial(self._assembled, parts, encoding)
+                yield functools.partial(self._assembled, parts)
 
-    def _cut(self, deal: Deal, blocks: range, receivers: list[int]) -> dict[int, list[Rows]]:
+    def _cut(
+        self, deal: Deal, blocks: range, receivers: list[int], first_rows: I64, bounds: I64
+    ) -> dict[int, list[Rows]]:
         """For each lane that gets rows from this one: its part of each block."""
         assert self._staging
-        first_rows = np.array(self._staging.first_rows)
-        bounds = (deal.run_starts - self._first_row).clip(0, first_rows[-1])
         spans = [spans_of(deal, lane, block, bounds) for lane in receivers for block in blocks]
         rows = picked(self._staging.pieces, first_rows, np.concatenate(spans))
         cuts = np.cumsum([0, *(np.diff(each).sum() for each in spans)]).tolist()
@@ -135,7 +139,7 @@ class Staged(Dataset):
         cut = {lane: [next(parts) for _ in blocks] for lane in receivers}
         return {lane: own for lane, own in cut.items() if any(part.height for part in own)}
 
-    def _assembled(self, parts: list[Rows], encoding: Encoding | None) -> Rows:
+    def _assembled(self, parts: list[Rows]) -> Rows:
         rows = parts[0] if len(parts) == 1 else joined(parts)
         if self.classes:
             numbers = (
@@ -144,4 +148,4 @@ class Staged(Dataset):
             # NaN sorts after every key.
             by_key = np.append(numbers[self._label_places], np.nan)
             rows = rows._replace(labels=by_key[self._label_keys.searchsorted(rows.labels)])
-        return encoding.encode(rows) if encoding else rows
+        return rows

@@ -49,6 +49,7 @@ class Worker(Party, Collectives):
         super().__init__(client, job.lanes, mailboxes)
         self.sync, self.staleness = job.sync, job.staleness
         self.rank, self.lanes, self.seed = client.lane, job.lanes, job.seed
+        self.servers = len(client.servers)
         self.inputs = frozenset(job.inputs)
         self.compute = client.compute
         """`await worker.compute(function, *arguments)` runs a function on a thread."""

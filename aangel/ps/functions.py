@@ -6,8 +6,8 @@ import numpy as np
 
 from aangel.base.arrays import U64, Array, FloatMatrix, Floats
 from aangel.base.errors import InputError
+from aangel.base.hashing import mixed
 from aangel.base.kernel import helper, kernel
-from aangel.ps.partition import mixed
 from aangel.ps.stores import Part
 
 

@@ -4,13 +4,14 @@ Partitions depend on the table alone, never on the number of servers. Partition 
 p mod servers.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from aangel.base.arrays import I64, U32, Ids
 from aangel.base.errors import InputError
-from aangel.base.kernel import helper, kernel
+from aangel.base.hashing import mixed
+from aangel.base.kernel import kernel
 
 DTYPES = ("float32", "float64", "int32", "int64")
 HASH_PARTITION_BITS = 12
@@ -86,14 +87,6 @@ def dense_tile(spec: DenseSpec, tile: int) -> Piece:
     across = -(-spec.columns // spec.tile_columns)
     top = tile // across * spec.tile_rows
     return dense_pieces(spec, top, min(top + spec.tile_rows, spec.rows), tile % across, across)[0]
-
-
-@helper
-def mixed(word: Any) -> Any:
-    """The finaliser of splitmix64: unrelated to the hash that places keys within a server."""
-    word = (word ^ (word >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    word = (word ^ (word >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return word ^ (word >> np.uint64(31))
 
 
 @kernel

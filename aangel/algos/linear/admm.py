@@ -11,10 +11,10 @@ from collections.abc import AsyncGenerator
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.gradients import by_key, derivatives
 from aangel.algos.linear.losses import GRADIENT, LOG, MARGIN, REACH, differentiate, log_curvature
 from aangel.algos.linear.problem import Problem
-from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.vectors import L1, L2, WEIGHTS, Vectors
 from aangel.base.arrays import F32, F64, I64, U32, Array, F64Matrix
 from aangel.base.kernel import kernel

@@ -6,7 +6,7 @@ solver wherever that takes about as long. Indicators and sparse counts do well o
 
 from aangel.algos.linear.options import LinearOptions
 from aangel.algos.linear.scaling import Scaling
-from aangel.algos.linear.targets import Targets
+from aangel.algos.targets import Targets
 from aangel.base.errors import InputError
 
 _NEWTON_WEIGHTS, _NEWTON_DENSE_WEIGHTS, _MOST_NEWTON_WEIGHTS = 512, 2048, 4096

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from aangel.algos.linear import descent_kernels as kernels
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.descent_kernels import SQUARES, STEP, TOTAL
 from aangel.algos.linear.problem import STATE_TABLE, Problem
-from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import Array, Scratch
 from aangel.program import DenseTable, Mean, Pending, Pull, SparseTable, Sum, optimizers
 

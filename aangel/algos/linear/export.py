@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from aangel.algos.algorithm import Model
+from aangel.algos.algorithm import Model, merged_vocabulary
 from aangel.algos.linear.memory import (
     STATE_SQUARES,
     STATE_THRESHOLD,
@@ -18,7 +18,6 @@ from aangel.base import scatter
 from aangel.base.arrays import U32, Array
 from aangel.base.errors import JobError
 from aangel.base.keymap import narrowest
-from aangel.data import vocabulary
 from aangel.program import Outcome, Part
 
 
@@ -32,16 +31,12 @@ def in_key_order(state: Part, traits: Part) -> list[Array]:
 
 async def collect(outcome: Outcome, initial: Model | None) -> LinearModel:
     result = outcome.results[0]
-    spellings = [each["vocabulary"] for each in outcome.results if each["vocabulary"]]
-    spellings += initial.vocabularies() if initial else []
     parts = await outcome.ask(in_key_order, result["tables"])
-    return await outcome.compute(_assemble, result, parts, spellings)
+    return await outcome.compute(_assemble, outcome, parts, initial)
 
 
-def _assemble(
-    result: dict[str, Any], parts: list[list[Array]], spellings: list[Any]
-) -> LinearModel:
-    keys, state, traits = parts[0]
+def _assemble(outcome: Outcome, parts: list[list[Array]], initial: Model | None) -> LinearModel:
+    result, (keys, state, traits) = outcome.results[0], parts[0]
     if len(parts) > 1:
         keys, state, traits = (np.concatenate(each) for each in zip(*parts, strict=True))
         keys, order = _sorted(keys)
@@ -60,7 +55,7 @@ def _assemble(
     arrays = {"ids": ids, "weights": weights, "intercepts": intercepts, **fills}
     memory = _memory(state, traits, outputs, description["optimizer"])
     if description["schema"]:
-        arrays |= vocabulary.merged(spellings, keys)
+        arrays |= merged_vocabulary(outcome, initial, keys)
     return LinearModel(description, {**arrays, "idle_ids": idle_ids, **memory})
 
 

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.losses import CURVATURE, GRADIENT, MARGIN, differentiate
 from aangel.algos.linear.problem import Objective
 from aangel.algos.linear.scoring import sparse_scores
-from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import F32, I64, U32, Array, F64Matrix, FloatMatrix
 from aangel.base.kernel import helper, kernel
 

@@ -5,9 +5,9 @@ It is laid out by output, and within that by feature, with the intercept last.
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.gradients import Derivatives, by_key
 from aangel.algos.linear.scoring import sparse_scores
-from aangel.algos.linear.targets import Batch
 from aangel.base import scatter
 from aangel.base.arrays import F32, I64, U32, Array, F64Matrix
 from aangel.base.kernel import kernel

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.gradients import by_key, derivatives
 from aangel.algos.linear.problem import Problem
-from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.vectors import L1, L2, MASSES, WEIGHTS, Vectors
 from aangel.base.arrays import Array
 from aangel.program import Part, SparseTable, functions

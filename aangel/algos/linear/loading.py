@@ -5,12 +5,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aangel.algos.labels import Classes
+from aangel.algos.linear.batch import Batch, batches_of
 from aangel.algos.linear.options import LinearOptions, LogisticOptions
 from aangel.algos.linear.rare import ALL_KEYS
-from aangel.algos.linear.targets import TRAINING, Batch, LabelFacts, Targets, count_labelled
+from aangel.algos.targets import (
+    TRAINING,
+    VALIDATION,
+    LabelFacts,
+    Targets,
+    count_labelled,
+    number_classes,
+)
 from aangel.base.arrays import Array
-from aangel.program import Dataset, Stored, Worker
+from aangel.program import Stored, Worker
 
 _ROWS_TO_LEARN_FROM = 300_000
 _CHEAP_ENTRIES = 2_500_000
@@ -32,10 +39,7 @@ class Loaded(NamedTuple):
 
 async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]) -> Loaded:
     data, labelled_only = await worker.open("train"), options.drop_missing_labels
-    numbered = arguments["numbered"]  # The inputs whose labels are class numbers already.
-    classes = arguments["classes"] or data.classes
-    known = [arguments[name] for name in ("weight_unit", "partial", "initial")]
-    facts = LabelFacts(classes, _number(data, classes, TRAINING) or "train" in numbered, *known)
+    facts = LabelFacts.of(arguments, data)
     keyspace = ALL_KEYS if options.min_count > 1 else "keys"
     share = data.rows / (data.rows + (facts.earlier["rows"] if facts.earlier else 0))
     merges, online = 1, options.wants_online or not options.optimizer
@@ -48,28 +52,23 @@ async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]
         targets = await Targets.of_classes(worker, blocks, facts, options.class_weight)
     else:
         targets = await Targets.of_numbers(worker, blocks, facts, robust=options.loss == "huber")
-    batches = await targets.batches(worker, blocks, facts.numbered, TRAINING)
+    batches = await batches_of(worker, blocks, targets, facts.numbered, TRAINING)
     if online and await _classes_are_bunched(worker, targets, batches):
         del blocks, batches
         blocks = await data.load(merges, labelled_only, keyspace, finely=True)
-        batches = await targets.batches(worker, blocks, facts.numbered, TRAINING)
+        batches = await batches_of(worker, blocks, targets, facts.numbered, TRAINING)
     held_out, vocabulary = worker.stored(), data.vocabulary
+    del data  # A table's rows as they were read.
     if "valid" in worker.inputs:
-        data, what = await worker.open("valid"), "the validation data"
-        is_numbered = _number(data, targets.classes.labels if targets.classes else None, what)
-        blocks = await data.load(1, labelled_only)
+        valid = await worker.open("valid")
+        numbered = (
+            number_classes(valid, targets.classes, VALIDATION) or "valid" in arguments["numbered"]
+        )
+        blocks = await valid.load(1, labelled_only)
         await count_labelled(worker, blocks, "validation")
-        held_out = await targets.batches(worker, blocks, is_numbered or "valid" in numbered, what)
+        held_out = await batches_of(worker, blocks, targets, numbered, VALIDATION)
     epochs = _epochs(options, targets.effective_rows, entries, share)
     return Loaded(epochs, targets, batches, held_out, vocabulary)
-
-
-def _number(data: Dataset, classes: list[Any] | None, what: str) -> bool:
-    """Have labels that are text load as places among `classes`, and say whether they are."""
-    if data.classes and classes:
-        known = Classes(classes)
-        data.class_numbers = np.array([known.number(each, what) for each in data.classes], float)
-    return bool(data.classes)
 
 
 def _epochs(options: LinearOptions, rows: float, entries: float, share: float) -> int:

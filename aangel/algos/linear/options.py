@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from aangel.algos.supervised import SupervisedOptions, class_weight_option
+from aangel.algos.supervised import SupervisedOptions, class_weight_option, early_stopping_option
 from aangel.base.errors import InputError
 from aangel.base.options import choice, integer, real
 from aangel.program import optimizers
@@ -46,6 +46,7 @@ class LinearOptions(SupervisedOptions):
         "How the lanes' changes to a weight combine", *MERGES, unset="adaptive"
     )
     metric: str = choice(_METRIC, "rmse", "r2")
+    early_stopping_rounds: int | None = early_stopping_option()
 
     def __post_init__(self) -> None:
         if self.optimizer in BATCH_SOLVERS:
@@ -111,6 +112,10 @@ class LogisticOptions(LinearOptions):
     loss: str = choice("Loss", "log")
     metric: str = choice(_METRIC, "logloss", "auc", "accuracy")
     class_weight: Any = class_weight_option()
+
+    @property
+    def classifies(self) -> bool:
+        return True
 
 
 @dataclasses.dataclass(frozen=True)

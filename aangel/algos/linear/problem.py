@@ -4,11 +4,12 @@ import math
 from collections.abc import AsyncGenerator
 from typing import NamedTuple, Protocol, Self
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.losses import LOG, LOSSES
 from aangel.algos.linear.memory import Memory
 from aangel.algos.linear.options import LinearOptions, RegressionOptions
 from aangel.algos.linear.scaling import Scaling
-from aangel.algos.linear.targets import Batch, Targets
+from aangel.algos.targets import Targets
 from aangel.base.arrays import F64, Array
 from aangel.program import SparseTable, Stored, Worker
 

@@ -4,10 +4,9 @@ import contextlib
 import math
 from typing import Any
 
-import numpy as np
-
 from aangel.algos.linear import newton
 from aangel.algos.linear.admm import Admm
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.choice import choose_optimizer
 from aangel.algos.linear.descent import Descent
 from aangel.algos.linear.lbfgs import Lbfgs
@@ -17,7 +16,6 @@ from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS
 from aangel.algos.linear.problem import Objective, Problem, Solver
 from aangel.algos.linear.rare import drop_rare
 from aangel.algos.linear.scaling import standardise
-from aangel.algos.linear.targets import Batch
 from aangel.algos.linear.validation import validate
 from aangel.algos.supervised import History
 from aangel.base.errors import JobError
@@ -34,9 +32,8 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         await drop_rare(worker, batches, options.min_count, memory)
     scaling = await standardise(worker, targets.rows, batches, held_out, memory)
     data = {**targets.summary(), "features": scaling.features}
-    schema = worker.schema.stored() if worker.schema else arguments["schema"]
     if worker.rank == 0:
-        worker.report("data", **data, schema=worker.schema and schema)
+        worker.report("data", **data, schema=worker.schema and worker.schema.stored())
 
     optimizer = choose_optimizer(options, scaling, targets, warm=memory is not None)
     rows = targets.rows + (memory.rows if memory else 0)
@@ -55,15 +52,13 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
             )
             worker.report("warning", message=message)
 
-    description = {name: arguments[name] for name in ("algorithm", "options", "width", "format")}
-    description["schema"] = schema
-    description |= {"data": data, "history": history.records, "best_iteration": history.best}
-    description["optimizer"] = optimizer
-    description["memory"] = {
-        "rows": rows,
-        "weights": (np.asarray(targets.class_totals) * arguments["weight_unit"]).tolist(),
-        "label_centre": targets.centre,
-        "label_scale": targets.scale,
+    description = targets.description(worker, arguments, data)
+    description |= {
+        "history": history.records,
+        "best_iteration": history.best,
+        "optimizer": optimizer,
+    }
+    description["memory"] |= {
         "shared": scaling.shared,
         "squared_length": scaling.squared_length,
         "intercept_squares": kept["intercepts"][:, 1].tolist()

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.memory import Memory
-from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import Array
+from aangel.base.errors import InputError
 from aangel.program import Stored, Worker
 
 ALL_KEYS = "all keys"
@@ -22,14 +23,20 @@ async def drop_rare(
         await uses.push(keys, np.full(len(keys), least))
     await uses.clock()
     await worker.barrier()
+    kept = 0
     for place, batch in enumerate(batches):
         common = (await uses.pull(batch.keys))[:, 0] >= least
         await batches.replace(place, await worker.compute(_only, worker, batch, common))
+        kept += int(common.sum())
+    if not await worker.reduce(kept):
+        raise InputError(f"no feature is in {least:,} rows; lower --min-count (min_count)")
 
 
 def _uses(batch: Batch) -> Array:
     block = batch.block
-    columns = block.columns[block.values != 0] if len(block.values) else block.columns
+    columns = (
+        block.columns[np.nan_to_num(block.values) != 0] if len(block.values) else block.columns
+    )
     return np.bincount(columns, minlength=len(batch.keys))
 
 

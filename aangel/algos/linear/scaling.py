@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.algos.linear import scaling_kernels as kernels
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.memory import Memory
 from aangel.algos.linear.scaling_kernels import INVERSE_SCALE, NONZERO
-from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
 from aangel.base.keymap import ABSENT, KeyMap

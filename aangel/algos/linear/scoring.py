@@ -51,31 +51,6 @@ def _score_rows(
     return faults
 
 
-@kernel
-def _softmax(scores: F64Matrix, probabilities: F64Matrix) -> None:
-    """One column of scores is the log odds of the second of two classes."""
-    for row in range(len(scores)):
-        if scores.shape[1] == 1:
-            odds = math.exp(-abs(scores[row, 0]))
-            likelier, share = int(scores[row, 0] > 0), 1 / (1 + odds)
-            probabilities[row, likelier], probabilities[row, 1 - likelier] = share, odds * share
-            continue
-        largest, total = -math.inf, 0.0
-        for score in scores[row]:
-            largest = max(largest, score)
-        for output in range(scores.shape[1]):
-            probabilities[row, output] = math.exp(scores[row, output] - largest)
-            total += probabilities[row, output]
-        for output in range(scores.shape[1]):
-            probabilities[row, output] /= total
-
-
-def probabilities(scores: Array) -> Array:
-    result = np.empty((len(scores), max(2, scores.shape[1])))
-    _softmax(scores, result)
-    return result
-
-
 def sparse_scores(
     starts: I64, ids: Array, values: Array, weights: Array, intercepts: F64
 ) -> tuple[Array, int]:

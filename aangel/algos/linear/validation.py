@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from aangel.algos import metrics
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.memory import weights_of
 from aangel.algos.linear.scoring import sparse_scores
-from aangel.algos.linear.targets import Batch, Targets
+from aangel.algos.targets import Targets
 from aangel.base.arrays import Array
 from aangel.program import SparseTable, Stored, Worker
 
@@ -24,13 +25,10 @@ async def validate(
         block, weights = batch.block, np.ascontiguousarray(weights_of(state, targets.outputs))
         scores = sparse_scores(block.starts, block.columns, block.values, weights, intercepts)[0]
         if targets.classes is None:
-            predictions = scores[:, 0] * targets.scale + targets.centre
-            return metrics.regression_sums(predictions, block.labels, targets.centre)
-        classes = batch.targets.astype(np.intp)
-        sums = metrics.classification_sums(scores, classes, log_odds)
-        if targets.outputs == 1:
-            sums["ranking"] = metrics.binned_ranking(scores[:, 0], classes)
-        return sums
+            return metrics.sums_of(
+                scores * targets.scale + targets.centre, block.labels, targets.centre, False, False
+            )
+        return metrics.sums_of(scores, batch.targets, 0, True, log_odds)
 
     sums: dict[str, Any] = {}
     for batch in batches:

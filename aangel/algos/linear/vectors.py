@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.problem import STATE_TABLE, Objective, Problem
 from aangel.algos.linear.scaling import inverse_scales, masses
-from aangel.algos.linear.targets import Batch
 from aangel.base.arrays import Array
 from aangel.program import Part, SparseTable
 

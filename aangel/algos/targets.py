@@ -1,4 +1,4 @@
-"""What all lanes must agree on about the labels, and blocks with labels in the form to learn."""
+"""What all lanes must agree on about the labels."""
 
 import dataclasses
 import functools
@@ -10,15 +10,14 @@ import numpy as np
 
 from aangel.algos import labels
 from aangel.algos.labels import Classes
-from aangel.base.arrays import F32, F64, Array
+from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
 from aangel.data.schema import MAX_CLASSES
-from aangel.program import Block, Index, IndexedBlock, Stored, Worker
+from aangel.program import Dataset, IndexedBlock, NumberedRows, Stored, Worker
 
 _SAMPLED_LABELS = 20_000
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
-TRAINING = "the training data"
-_UNIFORM: F32 = np.empty(0, np.float32)
+TRAINING, VALIDATION = "the training data", "the validation data"
 
 
 class LabelFacts(NamedTuple):
@@ -34,19 +33,25 @@ class LabelFacts(NamedTuple):
     earlier: dict[str, Any] | None
     """The facts of an initial model."""
 
-
-class Batch(NamedTuple):
-    block: Block
-    keys: Index
-    targets: F32
-    """Class numbers, or standardised labels."""
-    weights: F32
-    """Their mean over all lanes is 1. Empty if each is."""
-    traits: Array | None = None
-    """A row for each key, once they have been pulled."""
+    @classmethod
+    def of(cls, arguments: dict[str, Any], data: Dataset) -> Self:
+        """Call this before the training data is loaded."""
+        classes = arguments["classes"] or data.classes
+        numbered = number_classes(data, Classes(classes) if classes else None, TRAINING)
+        known = (arguments[name] for name in ("weight_unit", "partial", "initial"))
+        return cls(classes, numbered or "train" in arguments["numbered"], *known)
 
 
-Blocks = Stored[IndexedBlock]
+Blocks = Stored[IndexedBlock] | Stored[NumberedRows]
+
+
+def number_classes(data: Dataset, classes: Classes | None, what: str) -> bool:
+    """Have labels that are text load as places among `classes`, and say whether they are."""
+    if data.classes and not classes:
+        raise InputError(f"{what} has labels such as {data.classes[0]!r}, but numbers are needed")
+    if data.classes and classes:
+        data.class_numbers = np.array([classes.number(each, what) for each in data.classes], float)
+    return bool(data.classes)
 
 
 async def _summed(worker: Worker, blocks: Blocks, terms: Callable[[F64, F64], Any]) -> Any:
@@ -61,7 +66,7 @@ async def _summed(worker: Worker, blocks: Blocks, terms: Callable[[F64, F64], An
         )
         return functools.reduce(np.add, each)
 
-    work = blocks[0].block.height * len(blocks)
+    work = blocks[0][0].height * len(blocks)
     return await worker.reduce(await worker.compute(add_up, work=work))
 
 
@@ -74,14 +79,14 @@ async def count_labelled(worker: Worker, blocks: Blocks, what: str) -> int:
     return int(rows)
 
 
-async def _distinct(worker: Worker, blocks: Blocks) -> F64:
+async def distinct(worker: Worker, blocks: Blocks, enough: int = MAX_CLASSES + 1) -> F64:
     def find() -> F64:
         seen = np.empty(0)
         for block, _ in blocks.skim():
-            seen = np.union1d(seen, block.labels)[: MAX_CLASSES + 1]
+            seen = np.union1d(seen, block.labels)[:enough]
         return seen
 
-    own = await worker.compute(find, work=blocks[0].block.height * len(blocks))
+    own = await worker.compute(find, work=blocks[0][0].height * len(blocks))
     return np.unique(np.concatenate(await worker.gather(own)))
 
 
@@ -115,7 +120,7 @@ class Targets:
         cls, worker: Worker, blocks: Blocks, facts: LabelFacts, class_weight: Any
     ) -> Self:
         rows = await count_labelled(worker, blocks, "training")
-        seen = await _distinct(worker, blocks) if facts.classes is None else None
+        seen = await distinct(worker, blocks) if facts.classes is None else None
         classes = Classes(
             facts.classes or [labels.plain(label) for label in (() if seen is None else seen)]
         )
@@ -179,35 +184,19 @@ class Targets:
         totals = np.array([total])
         return cls(rows, mean_weight, effective, class_totals=totals, centre=centre, scale=scale)
 
-    async def batches(
-        self, worker: Worker, blocks: Blocks, numbered: bool, what: str
-    ) -> Stored[Batch]:
-        """`numbered` says that the labels are class numbers already."""
-        made: Stored[Batch] = worker.stored()
-        for block, keys in blocks.skim():
-            await made.append(
-                Batch(
-                    block,
-                    keys,
-                    *await worker.compute(self._of, block, numbered, what, work=4 * block.height),
-                )
-            )
-        return made
-
-    def _of(self, block: Block, numbered: bool, what: str) -> tuple[F32, F32]:
-        weights = block.weights if len(block.weights) else np.ones(1)
-        if self.classes is None or self.class_weights is None:
-            targets: Array = ((block.labels - self.centre) / self.scale).clip(-1e30, 1e30)
-        else:
-            targets = (
-                block.labels.astype(np.intp)
-                if numbered
-                else self.classes.numbers(block.labels, what)
-            )
-            if (self.class_weights != 1).any():
-                weights = weights * self.class_weights[targets]
-        narrow = (weights / self.mean_weight).astype(np.float32)
-        return targets.astype(np.float32), _UNIFORM if (narrow == 1).all() else narrow
+    def description(
+        self, worker: Worker, arguments: dict[str, Any], data: dict[str, Any]
+    ) -> dict[str, Any]:
+        """What every supervised model's file says, with the `memory` that a warm start needs."""
+        memory = {
+            "rows": self.rows + (arguments["initial"] or {}).get("rows", 0),
+            "weights": (np.asarray(self.class_totals) * arguments["weight_unit"]).tolist(),
+            "label_centre": self.centre,
+            "label_scale": self.scale,
+        }
+        schema = worker.schema.stored() if worker.schema else arguments["schema"]
+        given = {name: arguments[name] for name in ("algorithm", "options", "width", "format")}
+        return {**given, "schema": schema, "data": data, "memory": memory}
 
     def first_intercepts(self, log_odds: bool) -> F64:
         """The best intercepts for a model with no features."""

@@ -1,38 +1,41 @@
-"""The scikit-learn estimators. Their parameters are generated from the algorithms' options."""
+"""What the estimators share. Their parameters are generated from the algorithms' options."""
 
 import inspect
 import os
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils.metaestimators import available_if
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from aangel.algos import labels
 from aangel.algos.catalogue import ALGORITHMS
-from aangel.algos.linear.model import LinearModel
-from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.api import Training
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError, suggestion
 from aangel.data.matrix import is_sparse
 from aangel.data.options import DataOptions
-from aangel.data.sources import as_paths, is_frame, is_mappings
+from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings
 
 
-class _Estimator(BaseEstimator):
+class Estimator(BaseEstimator):
     _algorithm: ClassVar[str]
-    model_: LinearModel
+    _fixed: ClassVar[dict[str, str]]
+    """The options that the class itself decides."""
+    model_: Any
 
-    def __init_subclass__(cls, algorithm: str | None = None, **rest: Any) -> None:
+    def __init_subclass__(
+        cls, algorithm: str | None = None, task: str | None = None, **rest: Any
+    ) -> None:
         super().__init_subclass__(**rest)
         if algorithm is None:
             return
+        cls._fixed = {"task": task} if task else {}
         declared = ALGORITHMS[algorithm].options.declared()
+        declared = {name: option for name, option in declared.items() if name not in cls._fixed}
         defaults = {name: option.default for name, option in declared.items()} | {"cluster": None}
 
-        def initialise(self: _Estimator, **options: Any) -> None:
+        def initialise(self: Estimator, **options: Any) -> None:
             for name in options.keys() - defaults.keys():
                 raise InputError(f"unknown option {name}{suggestion(name, defaults)}")
             self.__dict__.update(defaults | options)
@@ -70,47 +73,25 @@ class _Estimator(BaseEstimator):
             for name, value in self._options().items()
             if name not in declared or not _is_default(value, declared[name].default)
         }
-        options |= _checked_names(data_options)
+        options |= checked_names(data_options)
         return self._train(
             X, y, sample_weight=sample_weight, valid=valid, init_model=initial, **options
         )
 
-    def _goes_on(self) -> bool:
-        return self.optimizer not in BATCH_SOLVERS
-
-    @available_if(_goes_on)
-    def partial_fit(
-        self,
-        X: Any,
-        y: Any = None,
-        classes: Any = None,
-        sample_weight: Any = None,
-        **data_options: Any,
-    ) -> Self:
-        """One more pass, over new rows. If the first batch lacks a class, give all `classes`."""
-        options = self._options() | {"epochs": 1, "early_stopping_rounds": None, "tol": None}
-        options |= _checked_names(data_options)
-        extras = {"classes": classes, "init_model": vars(self).get("model_")}
-        if (width := vars(self).get("n_features_in_")) and not self._has_own_columns(X):
-            if len(shape := np.shape(X)) != 2 or shape[1] < width:
-                self._checked(X)  # Refuses it in scikit-learn's words.
-        return self._train(X, y, sample_weight=sample_weight, **extras, **options)
-
     def _options(self) -> dict[str, Any]:
         names = [*ALGORITHMS[self._algorithm].options.declared(), "cluster"]
-        return {name: getattr(self, name) for name in names}
+        return {name: self._fixed.get(name) or getattr(self, name) for name in names}
 
     def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
         by_columns = any(arguments.get(name) for name in ("categorical", "cross", "ignore", "id"))
         if not self._has_own_columns(X):
             if y is None:
                 raise InputError("this estimator requires y to be passed, but the target y is None")
-            if not by_columns:
+            if not by_columns and not holds_text(X):
                 X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
         if y is not None and not as_paths(X) and not hasattr(y, "name"):
             y = column_or_1d(labels.as_array(y), warn=True)
         model = Training(self._algorithm, X, y, **arguments).wait()
-        assert isinstance(model, LinearModel)
         self.model_ = model
         named = model.schema and not model.schema.headless and model.width
         names = (
@@ -135,14 +116,6 @@ class _Estimator(BaseEstimator):
         self._fitted().save(path)
 
     @property
-    def coef_(self) -> Any:
-        return self._fitted().coef_
-
-    @property
-    def intercept_(self) -> Any:
-        return self._fitted().intercept_
-
-    @property
     def feature_names_(self) -> list[str]:
         return self._fitted().feature_names_
 
@@ -154,10 +127,6 @@ class _Estimator(BaseEstimator):
     def best_iteration_(self) -> int:
         return self._fitted().best_iteration_
 
-    @property
-    def n_iter_(self) -> int:
-        return len(self.history_)
-
     def __sklearn_is_fitted__(self) -> bool:
         return "model_" in vars(self)
 
@@ -166,7 +135,7 @@ class _Estimator(BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _fitted(self) -> LinearModel:
+    def _fitted(self) -> Any:
         if "model_" not in vars(self):
             check_is_fitted(self)
         return self.model_
@@ -189,7 +158,7 @@ class _Estimator(BaseEstimator):
         return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
 
 
-def _checked_names(data_options: dict[str, Any]) -> dict[str, Any]:
+def checked_names(data_options: dict[str, Any]) -> dict[str, Any]:
     for name in data_options.keys() - (known := DataOptions.declared()).keys():
         raise InputError(f"fit takes no {name}{suggestion(name, known)}")
     return data_options
@@ -199,7 +168,7 @@ def _is_default(value: Any, default: Any) -> bool:
     return type(value) is type(default) and value == default
 
 
-class _Classifier(ClassifierMixin, _Estimator):
+class Classifier(ClassifierMixin, Estimator):
     @property
     def classes_(self) -> Array:
         return self._fitted().classes_
@@ -210,13 +179,8 @@ class _Classifier(ClassifierMixin, _Estimator):
             y = np.where(np.isin(y, (-1, 0)), self.classes_[0], y)
         return float(super().score(X, y, sample_weight))
 
-    def decision_function(self, X: Any, **reading: Any) -> Array:
-        return self._fitted().decision_function(self._checked(X), **reading)
 
-
-class LogisticRegression(_Classifier, algorithm="logistic"):
-    """Logistic regression, binary or multinomial."""
-
+class ProbabilityClassifier(Classifier):
     def predict_proba(self, X: Any, **reading: Any) -> Array:
         return self._fitted().predict_proba(self._checked(X), **reading)
 
@@ -225,9 +189,6 @@ class LogisticRegression(_Classifier, algorithm="logistic"):
             return np.asarray(np.log(self.predict_proba(X)))
 
 
-class LinearSVC(_Classifier, algorithm="svm"):
-    """A linear support vector machine, one class against the rest."""
-
-
-class LinearRegression(RegressorMixin, _Estimator, algorithm="linear"):
-    """Linear regression with the squared or the Huber loss."""
+class ScoringClassifier(Classifier):
+    def decision_function(self, X: Any, **reading: Any) -> Array:
+        return self._fitted().decision_function(self._checked(X), **reading)

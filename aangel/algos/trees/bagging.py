@@ -1,0 +1,209 @@
+"""Random forests (Breiman, 2001). A single tree is a forest of one, on all the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from aangel.algos.trees import chance, gain
+from aangel.algos.trees.ensemble import Ensemble, joined
+from aangel.algos.trees.finishing import finished
+from aangel.algos.trees.grower import Grower
+from aangel.algos.trees.job import TreeJob
+from aangel.algos.trees.loading import Labelled, load
+from aangel.algos.trees.model import log_chances
+from aangel.algos.trees.options import OPTIONS, DecisionTreeOptions, ForestOptions
+from aangel.algos.trees.predictor import Predictor
+from aangel.algos.trees.preparation import Plan
+from aangel.algos.trees.team import TREES
+from aangel.algos.trees.terms import NO_CLASSES, Terms, rules_for
+from aangel.base.arrays import I32, I64, Array, Bytes, I64Matrix
+from aangel.base.kernel import kernel
+from aangel.program import Worker
+
+_TERMS_BUDGET_ROWS, _MOST_TREES_TOGETHER = 1 << 24, 32
+_SMALL_TREE_ROWS = 1 << 15
+_MOST_NODES = 1 << 30
+
+
+async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
+    options = OPTIONS[arguments["algorithm"]](**arguments["options"])
+    assert isinstance(options, DecisionTreeOptions)
+    job = TreeJob(worker, arguments, options, await load(worker, options, arguments))
+    forest = Forest(job, options)
+    await forest.start()
+    by_trees = job.team.division == TREES
+    firsts = range(0, forest.count, forest.together)
+    steps, own = -(-len(firsts) // (worker.lanes if by_trees else 1)), dict[int, Any]()
+    worker.keep("trees", own)
+    async for step in worker.steps(steps):
+        if (place := step * worker.lanes + worker.rank if by_trees else step) < len(firsts):
+            trees = await forest.grow(
+                range(firsts[place], min(firsts[place] + forest.together, forest.count))
+            )
+            if by_trees or worker.rank == 0:
+                own[place] = tuple(trees)
+        worker.progress("training", step + 1, steps)
+    record = {"trees": forest.count, **await forest.measure(own)}
+    parts = {place: Ensemble(*trees) for place, trees in own.items()}
+    return job.result(
+        parts,
+        base=forest.base.tolist(),
+        loss=None,
+        history=[record],
+        best_iteration=0,
+        grown=forest.count,
+    )
+
+
+class Forest:
+    def __init__(self, job: TreeJob, options: DecisionTreeOptions) -> None:
+        self._job, self._options = job, options
+        self._classes = len(job.targets.classes or ())
+        self.count, self._limits, self._out_of_bag = 1, chance.draw_limits(1, False), False
+        if isinstance(options, ForestOptions):
+            self.count, self._out_of_bag = options.n_estimators, options.oob_score
+            self._limits = chance.draw_limits(options.subsample, options.bootstrap)
+
+    async def start(self) -> None:
+        job, options, rows = self._job, self._options, self._job.targets.rows
+        await job.prepare(
+            Plan(options.divide, True, options.max_bin, max(1, self._classes) + 1, _MOST_NODES)
+        )
+        # Together, trees share round trips, or alone the cost of steering small ones.
+        budget = _SMALL_TREE_ROWS if job.team.division == TREES else _TERMS_BUDGET_ROWS
+        self.together = min(max(1, budget // rows), _MOST_TREES_TOGETHER)
+        features, is_forest = len(job.bins.keys), isinstance(options, ForestOptions)
+        per_node = options.features_per_node(
+            features, "sqrt" if is_forest and self._classes else "all"
+        )
+        self._shape = job.shape(options.max_depth, options.max_leaves, features, per_node)
+        centre = job.earlier["base"][0] if job.earlier else job.steady_mean()
+        self.base = np.zeros(self._classes) if self._classes else np.array([centre])
+        await self._quantise_rows()
+        if not self._out_of_bag:
+            job.forget_rows()
+
+    async def _quantise_rows(self) -> None:
+        job, options, packing, weights = (
+            self._job,
+            self._options,
+            self._job.packing,
+            self._job.weights,
+        )
+        offsets = np.zeros(len(weights)) if self._classes else job.labels - self.base[0]
+        sums = [
+            weights.sum(),
+            (weights * np.abs(offsets)).sum(),
+            (weights**2 * offsets**2).sum(),
+            (weights**2).sum(),
+        ]
+        total, sizes, squares, squared_weights = await job.team.total(
+            [float(each) for each in sums]
+        )
+        draws = len(self._limits)
+        self._units = packing.units(draws * sizes, draws * total)
+        whole_weights = np.ceil(weights / self._units[1]).astype(np.int64)
+        self._row_words = np.stack([whole_weights, (whole_weights << packing.count_bits)], axis=1)
+        self._row_classes = job.labels.astype(np.int32) if self._classes else NO_CLASSES
+        if self._classes:
+            assert job.targets.class_totals is not None and job.targets.class_weights is not None
+            shares = job.targets.class_totals * job.targets.class_weights
+            self._prior = (shares / shares.sum()).round(6)
+            self._units, squares = (
+                (self._units[1], self._units[1]),
+                squared_weights * (1 - (self._prior**2).sum()),
+            )
+        else:
+            self._row_words[:, 0] = np.rint(
+                offsets * whole_weights * (self._units[1] / self._units[0])
+            )
+        self._rules = rules_for(
+            options, packing, self._units, total / job.targets.rows, squares / total
+        )
+        self._rules[gain.ENTROPY] = options.criterion == "entropy"
+        if self._classes and not options.min_split_gain:
+            # A split that gains nothing may still lead to some that do.
+            self._rules[gain.TOLERANCE] *= -1
+
+    async def grow(self, numbers: range) -> Ensemble:
+        job, seeds = self._job, self._job.seeds(numbers)
+        terms = await job.worker.compute(self._terms, seeds)
+        terms = terms._replace(totals=await job.team.total(terms.totals))
+        return await job.worker.compute(
+            self._finish, await job.grow(self._shape, terms, seeds, every_row=False)
+        )
+
+    def _drawn(self, seed: int, numbers: I64) -> Array:
+        return chance.drawn_rows(~seed, numbers, self._limits)
+
+    def _terms(self, seeds: I64) -> Terms:
+        words = np.empty((len(seeds), *self._row_words.shape), np.int64)
+        totals = np.zeros((len(seeds), max(1, self._classes) + 1), np.int64)
+        for tree, seed in enumerate(seeds.tolist()):
+            _repeat_rows(
+                self._row_words,
+                self._drawn(seed, self._job.numbers),
+                self._row_classes,
+                words[tree],
+                totals[tree],
+            )
+        by_tree = (np.tile(each, (len(seeds), 1)) for each in (self._units, self._rules))
+        return Terms(words, self._row_classes, totals, *by_tree)
+
+    def _finish(self, grower: Grower) -> Ensemble:
+        trees, _ = finished(grower, self._job.bins, np.zeros(len(grower.terms.words)))
+        if self._classes:  # Of very few rows, a tree may draw none.
+            trees.values[trees.roots[grower.weights(trees.roots) == 0]] = self._prior
+        return trees
+
+    async def measure(self, own: dict[int, Any]) -> dict[str, float]:
+        job, found = self._job, dict[str, float]()
+        if not job.held_out and not self._out_of_bag:
+            return {}
+        parts = dict(pair for lane in await job.worker.gather(list(own.items())) for pair in lane)
+        trees = await job.worker.compute(
+            joined, [Ensemble(*parts[place]) for place in sorted(parts)]
+        )
+        if self._out_of_bag:
+            totals, votes = await job.worker.compute(self._out_of_bag_totals, trees, job.training)
+            margins = self._margins(totals[votes > 0] / votes[votes > 0, None])
+            found |= await job.measure(margins, job.training.labels[votes > 0], "oob")
+        if job.held_out:
+            totals = np.zeros((len(job.held_out.labels), len(self.base)))
+            for each in (trees, *([Ensemble(*job.earlier["ensemble"])] if job.earlier else ())):
+                await job.add_scores(each, job.held_out, totals)
+            margins = self._margins(totals / (self.count + job.earlier.get("trees", 0)))
+            found |= await job.measure(margins, job.held_out.labels, "valid")
+        return found
+
+    def _margins(self, means: Array) -> Array:
+        return log_chances(means) if self._classes else means + self.base
+
+    def _out_of_bag_totals(self, trees: Ensemble, rows: Labelled) -> tuple[Array, Array]:
+        predictor, seeds = (
+            Predictor(trees, self._job.features),
+            self._job.seeds(range(self.count)).tolist(),
+        )
+        totals, votes = [], []
+        for block, numbers in rows.blocks:
+            totals.append(np.zeros((block.height, len(self.base))))
+            votes.append(np.zeros(block.height))
+            laid_out = predictor.laid_out(block)
+            for tree, seed in enumerate(seeds):
+                left_out, own = self._drawn(seed, numbers) == 0, np.zeros_like(totals[-1])
+                predictor.add_laid_out(laid_out, own, slice(tree, tree + 1))
+                totals[-1] += own * left_out[:, None]
+                votes[-1] += left_out
+        return np.concatenate(totals), np.concatenate(votes)
+
+
+@kernel
+def _repeat_rows(once: I64Matrix, times: Bytes, classes: I32, words: I64Matrix, total: I64) -> None:
+    """A row counts once however often it is drawn."""
+    last = 0
+    for row in range(len(times)):
+        words[row, 0] = once[row, 0] * times[row]
+        words[row, 1] = once[row, 1] * times[row] + int(once[row, 1] * times[row] > 0)
+        total[classes[row] if len(classes) else 0] += words[row, 0]
+        last += words[row, 1]
+    total[len(total) - 1] = last

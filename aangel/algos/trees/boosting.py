@@ -1,0 +1,253 @@
+"""Gradient boosting (Friedman, 2001) with Newton steps (Chen and Guestrin, 2016)."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.algos.supervised import History
+from aangel.algos.trees import chance, losses
+from aangel.algos.trees.ensemble import Ensemble
+from aangel.algos.trees.finishing import finished
+from aangel.algos.trees.gain import weight_of
+from aangel.algos.trees.grower import Grower
+from aangel.algos.trees.job import TreeJob
+from aangel.algos.trees.loading import load
+from aangel.algos.trees.options import BoostingOptions
+from aangel.algos.trees.preparation import Plan
+from aangel.algos.trees.quantiles import quantiles
+from aangel.algos.trees.terms import NO_CLASSES, Terms, quantise, rules_for
+from aangel.base.arrays import F32, I32, Array, F64Matrix
+from aangel.base.errors import InputError, JobError
+from aangel.base.kernel import kernel
+from aangel.program import Worker
+
+_USUAL_DEPTH = 6
+_MAD_TO_DELTA = 0.5 * 1.4826
+_EVERY_ROW, _UNWEIGHTED = np.empty(0, np.uint8), np.empty(0)
+
+
+async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
+    options = BoostingOptions(**arguments["options"])
+    job = TreeJob(worker, arguments, options, await load(worker, options, arguments))
+    booster = Booster(job, options)
+    await booster.start()
+    history = History(options.metric or "loss", options.early_stopping_rounds)
+    worker.keep("history", history, "records", "best")
+    worker.keep("scores", booster, "scores", "held_out_scores")
+    worker.keep("trees", kept := {"rounds": list[Any]()})
+    async for step in worker.steps(options.n_estimators):
+        trees, record = await booster.round(step)
+        history.add(record)
+        if worker.rank == 0:
+            kept["rounds"].append(tuple(trees))
+            worker.report("round", record=record)
+        worker.progress("training", step + 1, options.n_estimators)
+        if history.exhausted:
+            break
+    best = {place: Ensemble(*each) for place, each in enumerate(kept["rounds"][: history.best + 1])}
+    facts = {"base": booster.base.tolist(), "loss": booster.loss, "setting": booster.setting}
+    return job.result(
+        best, **facts, history=history.records, best_iteration=history.best, grown=len(best)
+    )
+
+
+class Booster:
+    def __init__(self, job: TreeJob, options: BoostingOptions) -> None:
+        self._job, self._options, self._compute = job, options, job.worker.compute
+        self.loss = options.loss or ("log" if job.targets.classes else "squared")
+        self.setting = (
+            (options.quantile or 0.5) if self.loss == "quantile" else options.huber_delta or 0.0
+        )
+        self._outputs = job.targets.outputs
+        self._sums: Array | None = None
+        """Of the coming round's steps, once they are known."""
+        self._limits = (
+            chance.draw_limits(options.subsample, False) if options.subsample < 1 else None
+        )
+
+    async def start(self) -> None:
+        job, options, outputs = self._job, self._options, self._outputs
+        depth = options.max_depth or (None if options.max_leaves else _USUAL_DEPTH)
+        most_nodes = outputs * min(
+            2 ** min(depth or 30, 30) // 2, 4 * (options.max_leaves or 2**30)
+        )
+        await job.prepare(
+            Plan(options.divide, False, options.max_bin, job.packing.words, most_nodes)
+        )
+        features = len(job.bins.keys)
+        per_tree = min(features, max(1, round(options.colsample_bytree * features)))
+        self._shape = job.shape(depth, options.max_leaves, per_tree, features)
+        self._weights = _UNWEIGHTED if (job.weights == 1).all() else job.weights
+        self._total_weight = await job.team.total(float(job.weights.sum()))
+        self.base = await self._base()
+        own, self.held_out_scores = (
+            np.tile(self.base, (len(rows.labels) if rows else 0, 1))
+            for rows in (job.training, job.held_out)
+        )
+        if job.earlier:
+            earlier = Ensemble(*job.earlier["ensemble"])
+            await job.add_scores(earlier, job.training, own)
+            if job.held_out:
+                await job.add_scores(earlier, job.held_out, self.held_out_scores)
+        self.scores = await job.team.working_rows(own)
+        self._steps, self._curvatures = np.empty((2, outputs, len(self.scores)), np.float32)
+        self._words = np.empty((outputs, len(self.scores), job.packing.words), np.int64)
+        job.forget_rows()
+
+    async def round(self, step: int) -> tuple[Ensemble, dict[str, float]]:
+        job = self._job
+        if self._sums is None:
+            self._sums = (await job.team.total(await self._compute(self._differentiate, step)))[1]
+        terms = await self._compute(self._terms, self._sums, work=8 * self._words.size)
+        terms = terms._replace(totals=await job.team.total(terms.totals))
+        seeds = chance.derived(job.seeds(step), np.arange(self._outputs))
+        grower = await job.grow(self._shape, terms, seeds, every_row=True)
+        if self.loss == "quantile":
+            trees, ends, leaves = await self._compute(self._finish, grower)
+            trees = await self._with_quantiles(trees, ends, leaves)
+            own = await self._compute(self._advance, step, trees, ends, leaves)
+        else:
+            trees, own = await self._compute(self._finish_and_advance, step, grower)
+        loss, self._sums = await job.team.total(own)
+        if not math.isfinite(loss):
+            raise JobError(f"training diverged in round {step + 1}; try a lower learning_rate")
+        return trees, {
+            "round": step + 1,
+            "loss": loss / self._total_weight,
+            **await self._validate(trees),
+        }
+
+    async def _base(self) -> Array:
+        job = self._job
+        negatives = await job.team.total(int((job.labels < 0).sum()))
+        if self.loss == "poisson" and negatives:
+            raise InputError("the Poisson loss needs labels of at least 0")
+        if self.loss in ("huber", "quantile"):
+            mean = job.steady_mean()
+            centre = mean + await self._quantile(
+                job.labels - mean, self.setting if self.loss == "quantile" else 0.5
+            )
+            centre += await self._quantile(
+                job.labels - centre, self.setting if self.loss == "quantile" else 0.5
+            )
+            if not self.setting:
+                distances = np.abs(job.labels - centre)
+                spread = max(
+                    await self._quantile(distances, 0.5), await self._quantile(distances, 0.75) / 6
+                )
+                self.setting = (
+                    job.earlier.get("setting")
+                    or _MAD_TO_DELTA * spread
+                    or float(np.float32(job.targets.scale))
+                )
+        if job.earlier:
+            return np.array(job.earlier["base"])
+        if self.loss == "log":
+            return job.targets.first_intercepts(log_odds=True).round(6)
+        if self.loss == "poisson":
+            return np.array([round(math.log(max(job.targets.centre, 1e-9)), 6)])
+        return np.array([job.steady_mean() if self.loss == "squared" else centre])
+
+    async def _quantile(self, values: Array, share: float) -> float:
+        job = self._job
+        weights = np.ceil(job.weights / job.packing.units(0, self._total_weight)[1]).astype(
+            np.int64
+        )
+        return float(
+            (await quantiles(job.team, values, np.zeros(len(values), np.int32), weights, 1, share))[
+                0
+            ]
+        )
+
+    def _differentiate(self, step: int) -> tuple[float, Array]:
+        """For that round. Returns the sum of the rows' losses, and the sums of `losses.add_up`."""
+        job, sums = self._job, np.zeros((self._outputs, 4))
+        drawn = (
+            _EVERY_ROW
+            if self._limits is None
+            else chance.drawn_rows(~job.seeds(step)[0], job.numbers, self._limits)
+        )
+        rows = (self.scores, job.labels, self._weights, drawn, self._steps, self._curvatures)
+        loss = losses.differentiate(losses.LOSSES.index(self.loss), self.setting, *rows)
+        for output in range(self._outputs):
+            losses.add_up(self._steps[output], self._curvatures[output], sums[output])
+        return loss, sums
+
+    def _terms(self, sums: Array) -> Terms:
+        packing, units, rules = self._job.packing, [], []
+        totals = np.zeros((self._outputs, packing.words), np.int64)
+        if not np.isfinite(sums).all():
+            raise JobError("the labels or weights are too large: their products pass 3.4e38")
+        for output, (sizes, weights, squares, rows) in enumerate(sums.tolist()):
+            units.append(packing.units(sizes, weights))
+            rules.append(
+                rules_for(
+                    self._options,
+                    packing,
+                    units[-1],
+                    weights / max(rows, 1),
+                    squares / max(weights, 1e-100),
+                )
+            )
+            quantise(
+                self._steps[output],
+                self._curvatures[output],
+                *units[-1],
+                packing.count_bits,
+                self._words[output],
+                totals[output],
+            )
+        return Terms(self._words, NO_CLASSES, totals, np.array(units), np.array(rules))
+
+    def _finish(self, grower: Grower) -> tuple[Ensemble, Array, Array]:
+        trees, ends = finished(grower, self._job.bins, np.arange(self._outputs))
+        trees.values[:] *= np.float32(self._options.learning_rate)
+        return trees, ends, self._job.search.leaves()
+
+    def _finish_and_advance(
+        self, step: int, grower: Grower
+    ) -> tuple[Ensemble, tuple[float, Array]]:
+        trees, *placed = self._finish(grower)
+        return trees, self._advance(step, trees, *placed)
+
+    def _advance(
+        self, step: int, trees: Ensemble, ends: Array, leaves: Array
+    ) -> tuple[float, Array]:
+        for output, own in enumerate(leaves):
+            _add_leaves(own, trees.values[ends, 0], output, self.scores)
+        return self._differentiate(step + 1)
+
+    async def _with_quantiles(self, trees: Ensemble, ends: Array, leaves: Array) -> Ensemble:
+        """The slopes of this loss say which way to go but not how far."""
+        job = self._job
+        weights = weight_of(self._words[0, :, -1], job.packing.words, job.packing.count_bits)
+        errors = job.labels - self.scores[:, 0]
+        found = await quantiles(
+            job.team, errors, ends[leaves[0]], weights, len(trees.lefts), self.setting
+        )
+        return trees._replace(values=found[:, None] * np.float32(self._options.learning_rate))
+
+    async def _validate(self, trees: Ensemble) -> dict[str, float]:
+        job, scores = self._job, self.held_out_scores
+        if not job.held_out:
+            return {}
+        await job.add_scores(trees, job.held_out, scores)
+        labels, spare = job.held_out.labels, np.empty((2, *scores.shape[::-1]), np.float32)
+        rows: Any = (scores, labels, _UNWEIGHTED, _EVERY_ROW, *spare)
+        loss = await self._compute(
+            losses.differentiate,
+            losses.LOSSES.index(self.loss),
+            self.setting,
+            *rows,
+            work=8 * scores.size,
+        )
+        loss, count = await job.worker.reduce([loss, len(labels)])
+        margins = np.exp(scores.clip(max=losses.LARGEST_LOG)) if self.loss == "poisson" else scores
+        return {"valid_loss": loss / count, **await job.measure(margins, labels, "valid")}
+
+
+@kernel
+def _add_leaves(leaves: I32, values: F32, output: int, scores: F64Matrix) -> None:
+    for row in range(len(leaves)):
+        scores[row, output] += values[np.uint32(leaves[row])]

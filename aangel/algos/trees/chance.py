@@ -1,0 +1,78 @@
+"""Random choices that are functions of a seed and a number, so that all lanes make the same."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import I64, U32, U64, Array, Bytes
+from aangel.base.hashing import mixed
+from aangel.base.kernel import helper, kernel
+
+SAMPLE, TREES = range(2)
+"""What a seed is for."""
+_GOLDEN = 0x9E3779B97F4A7C15
+_MOST_DRAWS = 12
+
+
+@helper
+def _word(seed: Any, number: Any) -> Any:
+    return mixed(np.uint64(seed) + (np.uint64(number) + np.uint64(1)) * np.uint64(_GOLDEN))
+
+
+def derived(seeds: Any, numbers: Any) -> I64:
+    """A seed for each of these seeds and numbers."""
+    words = (np.atleast_1d(each).astype(np.uint64) for each in (seeds, numbers))
+    return np.asarray(_word(*words)).view(np.int64)
+
+
+def draw_limits(share: float, with_replacement: bool) -> U64:
+    """A row is drawn once for each of these that its word is below. With replacement that count is
+    Poisson, which needs no word of the other rows (Oza and Russell, 2001)."""
+    chances = [
+        math.exp(-share) * share**count / math.factorial(count) for count in range(_MOST_DRAWS)
+    ]
+    tails = 1 - np.cumsum(chances) if with_replacement else np.array([share])
+    return np.asarray(tails.clip(0, 1) * 2.0**53).astype(np.uint64)
+
+
+@helper
+def times_drawn(seed: Any, number: Any, limits: U64) -> int:
+    word, times = _word(seed, number) >> np.uint64(11), 0
+    for limit in limits:
+        times += word < limit
+    return times
+
+
+@kernel
+def _draw_rows(seed: int, numbers: I64, limits: U64, times: Bytes) -> None:
+    for row in range(len(numbers)):
+        times[row] = times_drawn(seed, numbers[row], limits)
+
+
+def drawn_rows(seed: Any, numbers: I64, limits: U64) -> Array:
+    """How often each of the rows with these numbers is drawn."""
+    times = np.empty(len(numbers), np.uint8)
+    _draw_rows(int(seed), numbers, limits, times)
+    return times
+
+
+@helper
+def _swap(pool: U32, seed: int, place: int) -> None:
+    offset = (_word(seed, place) >> np.uint64(32)) * np.uint64(len(pool) - place) >> np.uint64(32)
+    other = place + np.int64(offset)
+    pool[place], pool[other] = pool[other], pool[place]
+
+
+@kernel
+def draw_features(seeds: I64, firsts: I64, stops: I64, pool: U32, drawn: U32) -> None:
+    """For each seed, the places `first` to `stop` of its own shuffle. `pool` is left as it was."""
+    written = 0
+    for at in range(len(seeds)):
+        for place in range(stops[at]):
+            _swap(pool, seeds[at], place)
+        for place in range(firsts[at], stops[at]):
+            drawn[written] = pool[place]
+            written += 1
+        for place in range(stops[at] - 1, -1, -1):
+            _swap(pool, seeds[at], place)

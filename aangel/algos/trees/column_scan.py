@@ -1,0 +1,151 @@
+"""The search by column scans, for lanes that each have some features, or one that has them all."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.algos.trees import column_kernels as kernels
+from aangel.algos.trees.bins import Bins
+from aangel.algos.trees.grower import LEFT, TREE, Grower, Lists
+from aangel.algos.trees.splits import BIN, FEATURE, ZERO_BIN, best_of, work_room
+from aangel.algos.trees.team import Team, batches_of
+from aangel.base.arrays import I64, U16, U32, Array
+from aangel.program import Stored
+
+_BUDGET_BYTES = 1 << 26
+_MOST_SLOTS = (1 << 16) - 1
+_ALL_NODES: I64 = np.empty(0, np.int64)
+
+
+class Group(NamedTuple):
+    """Some columns. Their rows count through those of all lanes."""
+
+    features: I64
+    """Ascending."""
+    starts: I64
+    rows: U32
+    bins: U16
+
+    def places(self, features: Array) -> tuple[Array, Array]:
+        """Which of these features are here, and where."""
+        if not len(self.features):
+            return np.zeros(len(features), bool), _ALL_NODES
+        places = self.features.searchsorted(features).clip(max=len(self.features) - 1)
+        here = self.features[places] == features
+        return here, places[here]
+
+
+class ColumnSearch:
+    _grower: Grower
+
+    def __init__(self, team: Team, bins: Bins, groups: Stored[Group], width: int) -> None:
+        self._team, self._bins, self._groups = team, bins, groups
+        self._most_slots = min(_MOST_SLOTS, max(1, _BUDGET_BYTES // (8 * bins.most_bins * width)))
+        self._cells = np.zeros((self._most_slots + 1) * bins.most_bins * width, np.int64)
+        self._work, self._marks = (
+            work_room(bins.most_bins, width),
+            np.zeros(bins.most_bins, np.uint8),
+        )
+
+    async def open(self) -> None:
+        pass
+
+    def begin(self, grower: Grower, every_row: bool) -> None:
+        self._grower, self._row_nodes = grower, np.empty(grower.terms.words.shape[:2], np.int32)
+        self._row_nodes[:] = np.arange(grower.count)[:, None]
+
+    async def find(self) -> Array:
+        found = await self._team.compute(self._find_own)
+        return found if self._team.alone else best_of(await self._team.worker.gather(found))
+
+    async def place(self, parents: I64) -> None:
+        """The lane that has a split's feature tells the others which rows it moves, a bit each."""
+        if len(parents):
+            movers = await self._team.compute(self._find_movers, parents)
+            movers = movers if self._team.alone else await self._team.worker.reduce(movers)
+            await self._team.compute(self._move, parents, movers)
+
+    def leaves(self) -> Array:
+        return self._row_nodes
+
+    def _find_own(self) -> Array:
+        grower = self._grower
+        found = np.zeros((len(grower.open), grower.splits.shape[1]), np.int64)
+        first = 0
+        for batch in batches_of(grower, self._most_slots):
+            trees = grower.nodes[batch, TREE]
+            for tree in np.unique(trees).tolist():
+                places = np.flatnonzero(trees == tree)
+                found[first + places] = self._scan(tree, batch[places])
+            first += len(batch)
+        return found
+
+    def _scan(self, tree: int, nodes: Array) -> Array:
+        grower, bins, count = self._grower, self._bins, len(nodes) + 1
+        slots = np.full(grower.count, len(nodes), np.uint16)
+        slots[nodes] = np.arange(len(nodes))
+        totals = np.append(grower.sums[nodes], np.zeros(grower.width, np.int64))
+        terms: Any = (
+            slots.take(self._row_nodes[tree]),
+            grower.terms.words[tree],
+            grower.terms.classes,
+            totals,
+            grower.terms.rules[tree],
+        )
+        found = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
+        features, only = self._wanted(grower.lists(nodes))
+        for group in self._groups:
+            here, places = (
+                (None, np.arange(len(group.features)))
+                if features is None
+                else group.places(features)
+            )
+            stamps, hopeful, homes = np.zeros((3, count), np.int64)
+            state: Any = (
+                np.zeros_like(totals),
+                stamps,
+                np.full(count, np.inf),
+                hopeful,
+                homes,
+                np.zeros(count),
+            )
+            columns: Any = (*group, bins.traits, places, only[here] if len(only) else only)
+            room: Any = (self._cells, bins.most_bins, self._work, found)
+            kernels.scan(*columns, *terms, *state, *room)
+        return found
+
+    def _wanted(self, lists: Lists) -> tuple[Array | None, Array]:
+        """The features to scan in order, or None for all, and the node of each if they differ."""
+        if not self._grower.draws_by_node:
+            start, stop = lists.spans[0]
+            everything = stop - start == len(self._bins.keys)
+            return None if everything else np.sort(lists.features[start:stop]), _ALL_NODES
+        slots = np.arange(len(lists.spans)).repeat(np.diff(lists.spans).ravel())
+        pairs = np.sort(lists.features.astype(np.int64) << 16 | slots)
+        return pairs >> 16, pairs & _MOST_SLOTS
+
+    def _find_movers(self, parents: I64) -> Array:
+        grower, movers = self._grower, np.zeros(self._row_nodes.size // 8 + 1, np.uint8)
+        for group in self._groups.skim():
+            here, places = group.places(grower.splits[parents, FEATURE])
+            own = parents[here]
+            kernels.find_movers(
+                *(
+                    own,
+                    grower.nodes[own, TREE],
+                    places,
+                    grower.splits,
+                    grower.width,
+                    self._bins.traits,
+                ),
+                *(*group[1:], self._row_nodes, self._marks, movers),
+            )
+        return movers
+
+    def _move(self, parents: I64, movers: Array) -> None:
+        grower = self._grower
+        splits, lefts = grower.splits[parents], grower.nodes[parents, LEFT]
+        zeros_left = self._bins.traits[splits[:, FEATURE], ZERO_BIN] <= splits[:, BIN]
+        destinations = np.arange(grower.count, dtype=np.int32).repeat(2).reshape(-1, 2)
+        destinations[parents, 0], destinations[parents, 1] = lefts + ~zeros_left, lefts + zeros_left
+        kernels.move_rows(movers, destinations, self._row_nodes.ravel())

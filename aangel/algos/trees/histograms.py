@@ -1,0 +1,200 @@
+"""The search by histograms, for lanes that each have some rows, or for one that has them all.
+
+New histograms add up in the first rows of a table. While there is room they then move to rows of
+their own, so that of two children only the lighter is filled: the other is its parent less that.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.algos.trees import histogram_kernels as kernels
+from aangel.algos.trees.bins import Bins
+from aangel.algos.trees.grower import LEFT, PARENT, TREE, Grower
+from aangel.algos.trees.shards import Placement, Shard
+from aangel.algos.trees.splits import BINS, best_of, work_room
+from aangel.algos.trees.team import Team, batches_of
+from aangel.base.arrays import I64, Array, grown
+from aangel.program import DenseTable, Part, Stored
+
+_BUDGET_BYTES = 1 << 26
+_NO_MOVES = np.empty((0, 2), np.int64)
+
+
+class _Request(NamedTuple):
+    """To settle new histograms, and scan some."""
+
+    moves: Array
+    places: I64
+    jobs: Array
+    lists: Array
+    totals: Array
+    rules: Array
+    fields: int
+
+
+def find_splits(part: Part, traits: Array, *fields: Any) -> Array:
+    """On a server, or on a lane that works alone: the best splits among this part's features."""
+    moves, places, jobs, lists, totals, rules, size = _Request(*fields)
+    width, found = totals.shape[1], np.zeros((len(jobs), size), np.int64)
+    kernels.settle(part.values, moves)
+    work, first_bin = work_room(int(traits[:, BINS].max()), width), part.first_column // width
+    kernels.scan(
+        part.values,
+        first_bin,
+        places,
+        not len(moves),
+        jobs,
+        lists,
+        totals,
+        rules,
+        traits,
+        work,
+        found,
+    )
+    return found
+
+
+class HistogramSearch:
+    _table: DenseTable
+    _grower: Grower
+
+    def __init__(
+        self, team: Team, bins: Bins, shards: Stored[Shard], width: int, most_nodes: int
+    ) -> None:
+        """`most_nodes` bounds those that are searched while some trees grow together."""
+        self._team, self._bins, self._shards, self._width = team, bins, shards, width
+        heights = [len(shard.by_row) for shard in shards.skim()]
+        firsts = np.cumsum([0, *heights]).tolist()
+        self._placements = [
+            Placement(*pair, bins.most_bins) for pair in zip(firsts, heights, strict=False)
+        ]
+        self._height, self._cells = firsts[-1], bins.span * bins.parts * width
+        fitting = max(3, _BUDGET_BYTES // (8 * self._cells))
+        self._new_rows, self._kept_rows = (
+            min(fitting // 3, most_nodes),
+            min(2 * fitting // 3, most_nodes),
+        )
+        features = len(bins.keys)
+        self._room: Any = (
+            *np.empty((2, features), np.uint32),
+            np.zeros(bins.span * bins.parts, np.uint8),
+        )
+        self._work = work_room(bins.most_bins, width)
+
+    async def open(self) -> None:
+        shape = (self._new_rows + self._kept_rows, self._cells)
+        if self._team.alone:
+            self._own = Part(np.arange(shape[0]), np.zeros(shape, np.int64))
+        else:
+            tile = (shape[0], self._bins.span * self._width)
+            self._table = await self._team.worker.dense_table(
+                "histograms", shape, np.int64, tile, sync="bsp"
+            )
+
+    def begin(self, grower: Grower, every_row: bool) -> None:
+        self._grower, self._unplaced = grower, np.empty(0, np.int64)
+        self._homes, self._next_home = np.zeros(grower.count, np.int64), self._new_rows
+        """The row that keeps each node's histogram, or 0."""
+        for placement in self._placements:
+            placement.begin(grower.terms.words, every_row)
+
+    async def find(self) -> Array:
+        grower = self._grower
+        self._homes = grown(self._homes, len(grower.nodes))
+        if not grower.draws_by_node and (plan := self._plan()):
+            return await self._search(*plan, grower.open)
+        fused = self._team.alone and len(self._shards) == 1
+        batches = batches_of(grower, len(grower.open) if fused else self._new_rows)
+        found = [
+            self._search_in_turn(nodes) if fused else await self._search(nodes, _NO_MOVES, nodes)
+            for nodes in batches
+        ]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    async def place(self, parents: I64) -> None:
+        """The rows move when they are next needed, which saves a trip to a thread."""
+        self._unplaced = parents
+
+    def leaves(self) -> Array:
+        """For each tree, the node that each row ended in."""
+        leaves = np.empty((len(self._grower.terms.words), self._height), np.int32)
+        for _, placement in self._placed():
+            placement.note_leaves(self._grower, leaves)
+        return leaves
+
+    def _plan(self) -> tuple[Array, Array] | None:
+        """The nodes to fill and their moves, if there is room to keep them."""
+        grower, homes = self._grower, self._homes
+        parents = grower.nodes[grower.open, PARENT]
+        inherits = homes[parents] > 0
+        parents = np.unique(parents[inherits])
+        lefts = grower.nodes[parents, LEFT]
+        right_is_lighter = grower.weights(lefts + 1) < grower.weights(lefts)
+        filled = np.concatenate([lefts + right_is_lighter, grower.open[~inherits]])
+        if len(filled) > min(self._new_rows, self._new_rows + self._kept_rows - self._next_home):
+            return None
+        moves = np.zeros((len(filled), 2), np.int64)
+        homes[filled] = moves[:, 0] = np.arange(self._next_home, self._next_home + len(filled))
+        homes[lefts + ~right_is_lighter] = moves[: len(parents), 1] = homes[parents]
+        self._next_home += len(filled)
+        return filled, moves
+
+    def _jobs(self, nodes: Array) -> tuple[Array, Array]:
+        lists, jobs = self._grower.lists(nodes), np.empty((len(nodes), 4), np.int64)
+        jobs[:, kernels.NODE], jobs[:, kernels.TREE] = nodes, self._grower.nodes[nodes, TREE]
+        jobs[:, kernels.FIRST :] = lists.spans
+        return jobs, lists.features
+
+    async def _search(self, filled: Array, moves: Array, nodes: Array) -> Array:
+        grower, traits, jobs = self._grower, self._bins.traits, self._jobs(nodes)
+        places = self._homes[nodes] if len(moves) else np.arange(len(nodes))
+        request = _Request(
+            moves, places, *jobs, grower.sums[nodes], grower.terms.rules, grower.splits.shape[1]
+        )
+        filling = jobs if filled is nodes else self._jobs(filled)
+        if self._team.alone:
+            self._fill(*filling, self._own.values)
+            return find_splits(self._own, traits, *request)
+        histograms = await self._team.worker.compute(self._fill, *filling, None)
+        await self._table.push(histograms, clock=True, copy=False)
+        return best_of(await self._table.run(find_splits, traits, *request))
+
+    def _placed(self) -> Any:
+        parents, self._unplaced = self._unplaced, self._unplaced[:0]
+        for shard, placement in zip(self._shards, self._placements, strict=True):
+            placement.split(shard, self._bins.traits, self._grower, parents)
+            yield shard, placement
+
+    def _fill(self, jobs: Array, lists: Array, histograms: Array | None) -> Array:
+        terms = self._grower.terms
+        histograms = (
+            np.zeros((len(jobs), self._cells), np.int64) if histograms is None else histograms
+        )
+        for shard, placement in self._placed():
+            rows: Any = (
+                placement.spans,
+                placement.order,
+                *shard,
+                self._bins.traits,
+                terms.words,
+                terms.classes,
+            )
+            room: Any = (placement.rows.start, self._width, *self._room, histograms)
+            kernels.fill(jobs, lists, *rows, *room)
+        return histograms
+
+    def _search_in_turn(self, nodes: Array) -> Array:
+        grower, ((shard, placement),) = self._grower, self._placed()
+        terms, found = grower.terms, np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
+        rows: Any = (
+            placement.spans,
+            placement.order,
+            *shard,
+            self._bins.traits,
+            terms.words,
+            terms.classes,
+        )
+        rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
+        kernels.fill_and_scan(*self._jobs(nodes), *rows, *self._room, *rest)
+        return found

@@ -1,0 +1,113 @@
+"""What boosting and forests share: one lane's prepared rows, and its account of the result."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.algos import metrics
+from aangel.algos.trees import chance
+from aangel.algos.trees.ensemble import Ensemble
+from aangel.algos.trees.features import Features
+from aangel.algos.trees.grower import Grower, Shape
+from aangel.algos.trees.loading import Labelled, Loaded
+from aangel.algos.trees.options import CLASSIFICATION, REGRESSION, TreeOptions
+from aangel.algos.trees.predictor import Predictor
+from aangel.algos.trees.preparation import Plan, Preparation
+from aangel.algos.trees.splits import IS_CATEGORY
+from aangel.algos.trees.terms import Packing, Terms
+from aangel.base.arrays import I64, Array
+from aangel.program import Worker
+
+
+class TreeJob:
+    def __init__(
+        self, worker: Worker, arguments: dict[str, Any], options: TreeOptions, loaded: Loaded
+    ) -> None:
+        self.worker, self._arguments = worker, arguments
+        self.targets, self.training, self.held_out, self._vocabulary = loaded
+        self.earlier: dict[str, Any] = arguments["initial"] or {}
+        self.packing, self.features = (
+            Packing.of(self.targets.rows, options),
+            Features(worker.schema),
+        )
+
+    async def prepare(self, plan: Plan) -> None:
+        worker, own = self.worker, self.training
+        self.team, self.bins, self.search = await Preparation(
+            worker, own.blocks, self.targets.rows
+        ).prepare(plan)
+        self.labels, self.weights, self.numbers = [
+            await self.team.working_rows(each) for each in own[1:]
+        ]
+        """Of the rows that this lane works on."""
+        self._pool = np.arange(len(self.bins.keys), dtype=np.uint32)
+        task = CLASSIFICATION if self.targets.classes else REGRESSION
+        self._data = {**self.targets.summary(), "features": len(self.bins.keys), "task": task}
+        if worker.rank == 0:
+            schema = worker.schema and worker.schema.stored()
+            worker.report("data", **self._data, schema=schema, division=self.team.division)
+
+    def forget_rows(self) -> None:
+        """The bins are all that training needs."""
+        self.training = self.training._replace(blocks=self.worker.stored())
+
+    def shape(
+        self, max_depth: int | None, max_leaves: int | None, per_tree: int, per_node: int
+    ) -> Shape:
+        has_categories = bool(self.bins.traits[:, IS_CATEGORY].any())
+        return Shape(len(self.bins.keys), has_categories, max_depth, max_leaves, per_tree, per_node)
+
+    def seeds(self, trees: Any) -> I64:
+        """For the trees of these numbers, counted from after those of an initial model."""
+        return chance.derived(
+            chance.derived(self.worker.seed, chance.TREES),
+            np.add(trees, self.earlier.get("trees", 0)),
+        )
+
+    async def grow(self, shape: Shape, terms: Terms, seeds: I64, every_row: bool) -> Grower:
+        grower = Grower(shape, terms, seeds, self._pool)
+        await self.team.grow(grower, self.search, every_row)
+        return grower
+
+    def steady_mean(self) -> float:
+        """The labels' mean, rounded so that the order of their sum does not show."""
+        unit = 2.0 ** (math.frexp(1.0001 * self.targets.scale)[1] - 24)
+        return round(self.targets.centre / unit) * unit
+
+    async def add_scores(self, trees: Ensemble, rows: Labelled, scores: Array) -> None:
+        def add() -> None:
+            predictor, first = Predictor(trees, self.features), 0
+            for block, _ in rows.blocks:
+                predictor.add(block, scores[first : first + block.height])
+                first += block.height
+
+        await self.worker.compute(add)
+
+    async def measure(self, margins: Array, labels: Array, prefix: str) -> dict[str, float]:
+        """Over all lanes' rows. `margins` are predictions, or logarithms of odds or of chances."""
+        sums = await self.worker.compute(
+            metrics.sums_of,
+            margins,
+            labels,
+            self.targets.centre,
+            self.targets.classes is not None,
+            True,
+            work=10 * margins.size,
+        )
+        sums = await self.worker.reduce(sums)
+        found = metrics.finish(sums) if sums["rows"] else {}
+        return {f"{prefix}_{name}": value for name, value in found.items() if name != "rows"}
+
+    def result(self, trees: dict[int, Ensemble], **facts: Any) -> dict[str, Any]:
+        """`trees` has this lane's part of the model, each by its place in the order."""
+        result: dict[str, Any] = {"vocabulary": self._vocabulary, "trees": list(trees.items())}
+        if self.worker.rank == 0:
+            description = self.targets.description(self.worker, self._arguments, self._data)
+            grown = self.earlier.get("trees", 0) + facts.pop("grown")
+            description["memory"]["trees"] = grown
+            span = min(int(self.bins.keys.max(initial=0)) + 1, 2**62)
+            result["description"] = (
+                description | facts | {"division": self.team.division, "span": span}
+            )
+        return result

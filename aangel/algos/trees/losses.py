@@ -1,0 +1,107 @@
+"""Boosting's losses, with their slopes and curvatures by the score."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import F32, F64, Bytes, F32Matrix, F64Matrix
+from aangel.base.kernel import helper, kernel
+
+LOSSES = ("log", "squared", "huber", "quantile", "poisson")
+_LOG, _SQUARED, _HUBER, _QUANTILE, _POISSON = range(5)
+SIZES, WEIGHTS, SQUARES, ROWS = range(4)
+"""Sums for each output: of the steps' sizes, of the curvatures, of squared steps, and of rows."""
+LARGEST_LOG = 80.0
+_POISSON_CAUTION = 2.0
+"""Newton's step overshoots on a log scale, so it is shortened by this much."""
+_LEAST_CURVATURE = 1e-16
+
+
+@helper
+def _of_number(loss: int, setting: float, score: float, label: float) -> tuple[float, float, float]:
+    """The loss, its negative slope, and the curvature to step by."""
+    error = label - score
+    if loss == _SQUARED or (loss == _HUBER and abs(error) <= setting):
+        return error * error / 2, error, 1.0
+    if loss == _HUBER:  # The parabola that touches it from above.
+        return (
+            setting * (abs(error) - setting / 2),
+            math.copysign(setting, error),
+            setting / abs(error),
+        )
+    if loss == _QUANTILE:
+        slope = setting if error > 0 else setting - 1
+        return slope * error, slope, 1.0
+    mean = math.exp(min(score, LARGEST_LOG))
+    saturated = label * math.log(label) - label if label > 0 else 0.0
+    return mean - label * score + saturated, label - mean, _POISSON_CAUTION * max(mean, label / 4)
+
+
+@helper
+def _note(
+    row: int, output: int, terms: tuple[Any, Any, Any], steps: F32Matrix, curvatures: F32Matrix
+) -> None:
+    weight, step, curvature = terms
+    steps[output, row], curvatures[output, row] = (
+        weight * step,
+        weight * max(curvature, _LEAST_CURVATURE),
+    )
+
+
+@kernel
+def differentiate(
+    loss: int,
+    setting: float,
+    scores: F64Matrix,
+    labels: F64,
+    weights: F64,
+    drawn: Bytes,
+    steps: F32Matrix,
+    curvatures: F32Matrix,
+) -> float:
+    """Returns the weighted sum of all rows' losses. A row that is not `drawn` gets no curvature."""
+    total, product, outputs = 0.0, 1.0, scores.shape[1]
+    for row in range(len(labels)):
+        weight = weights[row] if len(weights) else 1.0
+        counted = weight * drawn[row] if len(drawn) else weight
+        if loss != _LOG:
+            value, step, curvature = _of_number(loss, setting, scores[row, 0], labels[row])
+            _note(row, 0, (counted, step, curvature), steps, curvatures)
+            total += weight * value
+            continue
+        if outputs == 1:
+            sign = 2 * labels[row] - 1
+            odds = math.exp(min(-sign * scores[row, 0], LARGEST_LOG))
+            chance = 1 / (1 + odds)
+            _note(
+                row, 0, (counted, sign * odds * chance, odds * chance * chance), steps, curvatures
+            )
+        else:
+            largest, whole, own = -math.inf, 0.0, int(labels[row])
+            for output in range(outputs):
+                largest = max(largest, scores[row, output])
+            for output in range(outputs):
+                steps[output, row] = math.exp(max(scores[row, output] - largest, -LARGEST_LOG))
+                whole += steps[output, row]
+            chance = steps[own, row] / whole
+            for output in range(outputs):
+                share = steps[output, row] / whole
+                # All outputs step at once, so each allows for the others (Friedman, 2001).
+                curvature = share * (1 - share) * outputs / (outputs - 1)
+                _note(row, output, (counted, (output == own) - share, curvature), steps, curvatures)
+        # Without weights, one logarithm serves many rows.
+        product *= chance
+        if len(weights) or product < 1e-250:
+            total, product = total - weight * math.log(product), 1.0
+    return total - math.log(product)
+
+
+@kernel
+def add_up(steps: F32, curvatures: F32, sums: F64) -> None:
+    sizes = weights = squares = rows = 0.0
+    for row in range(len(steps)):
+        step = np.float64(steps[row])
+        sizes, squares = sizes + abs(step), squares + step * step
+        weights, rows = weights + curvatures[row], rows + (curvatures[row] > 0)
+    sums[SIZES], sums[WEIGHTS], sums[SQUARES], sums[ROWS] = sizes, weights, squares, rows

@@ -1,0 +1,196 @@
+"""From a lane's rows to a search over their bins, divided as suits the data's shape."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.algos.trees import chance
+from aangel.algos.trees.bins import Bins, Categories
+from aangel.algos.trees.column_scan import ColumnSearch, Group
+from aangel.algos.trees.columns import as_entries, transposed
+from aangel.algos.trees.features import Features
+from aangel.algos.trees.histograms import HistogramSearch
+from aangel.algos.trees.shards import Shard, binned, shard_of
+from aangel.algos.trees.team import FEATURES, ROWS, TREES, Search, Team
+from aangel.base.arrays import Array
+from aangel.base.errors import InputError
+from aangel.data.picking import chosen_rows, joined
+from aangel.data.rows import Rows
+from aangel.program import NumberedRows, Stored, Worker
+
+_SAMPLED_ROWS, _SAMPLED_ENTRIES = 1 << 17, 1 << 23
+_GLIMPSED_ENTRIES, _LEAST_ROWS = 1 << 18, 256
+_WIDE = 2000
+"""Distinct features in a glimpse of the data, from which columns are scanned."""
+_SHARD_BYTES = 1 << 27
+_BYTES_PER_ENTRY = 8
+_MOST_SHARED_ROWS = 2**31
+
+
+class Plan(NamedTuple):
+    """What the searches must allow for."""
+
+    division: str | None
+    by_trees_if_it_fits: bool
+    max_bin: int
+    width: int
+    most_nodes: int
+
+
+class Prepared(NamedTuple):
+    team: Team
+    bins: Bins
+    search: Search
+
+
+class Preparation:
+    def __init__(self, worker: Worker, blocks: Stored[NumberedRows], rows: int) -> None:
+        self._worker, self._blocks, self._rows = worker, blocks, rows
+        self._features = Features(worker.schema)
+
+    async def prepare(self, plan: Plan) -> Prepared:
+        worker = self._worker
+        entries = await worker.reduce(
+            sum(len(rows.ids) + rows.dense.size for rows, _ in self._blocks.skim())
+        )
+        per_row = max(1, entries / self._rows)
+        is_wide = await self._is_wide(
+            await self._sample(max(_LEAST_ROWS, _GLIMPSED_ENTRIES / per_row))
+        )
+        division = plan.division or (FEATURES if is_wide else ROWS)
+        if plan.by_trees_if_it_fits and not plan.division:
+            fits = self._blocks.expect(
+                _BYTES_PER_ENTRY * entries * min(worker.lanes, worker.compute.threads)
+            )
+            division = TREES if await worker.reduce(fits, "min") else division
+        if division != ROWS and self._rows >= _MOST_SHARED_ROWS:
+            raise InputError(
+                f"dividing by {division} takes fewer than 2^31 rows; give --divide rows"
+            )
+        team, by_columns = (
+            Team(worker, division),
+            division == FEATURES or (is_wide and division == TREES),
+        )
+        # The size is a power of two, so that stored zeros do not change which rows it has.
+        size = min(_SAMPLED_ROWS, 2 ** int(np.log2(max(_LEAST_ROWS, _SAMPLED_ENTRIES / per_row))))
+        sample = await self._sample(
+            size if len(self._features.categorical) or not by_columns else 0
+        )
+        keys = sample.ids[self._features.category_places(sample)].astype(np.uint64)
+        self._categories = await Categories.of_sample(worker, keys)
+        bins, search = await (
+            self._columns(team, plan, entries)
+            if by_columns
+            else self._histograms(team, plan, sample)
+        )
+        await search.open()
+        return Prepared(team, bins, search)
+
+    async def _sample(self, size: float) -> Rows:
+        """This lane's part of about so many rows, chosen by their numbers alone."""
+        seed, limits = (
+            chance.derived(self._worker.seed, chance.SAMPLE)[0],
+            chance.draw_limits(size / self._rows, False),
+        )
+
+        def choose() -> Rows:
+            blocks = self._blocks.skim() if size else ()
+            return joined(
+                [
+                    chosen_rows(rows, chance.drawn_rows(seed, numbers, limits) > 0)
+                    for rows, numbers in blocks
+                ]
+            )
+
+        return await self._worker.compute(choose)
+
+    async def _is_wide(self, glimpse: Rows) -> bool:
+        def distinct() -> Array:
+            rows = self._features.numbered(glimpse, np.ones_like)
+            own = np.unique(rows.ids[rows.values != 0] if len(rows.values) else rows.ids).astype(
+                np.uint64
+            )
+            return np.union1d(
+                own[:_WIDE], self._features.dense_keys(rows.dense.shape[1])[rows.dense.any(axis=0)]
+            )
+
+        return (
+            len(
+                np.unique(
+                    np.concatenate(await self._worker.gather(await self._worker.compute(distinct)))
+                )
+            )
+            >= _WIDE
+        )
+
+    def _entries(self, rows: Callable[[], Rows], first: int) -> tuple[Rows, int]:
+        numbered = self._features.numbered(rows(), self._categories.number)
+        return as_entries(numbered, self._features.dense_keys(numbered.dense.shape[1])), first
+
+    async def _bins(
+        self, groups: list[list[Array]], to_all: bool, height: int | None, parts: int
+    ) -> Bins:
+        lanes = [groups] if to_all else await self._worker.gather(groups)
+        everyone = [group for own in lanes for group in own]
+        return await self._worker.compute(
+            Bins.joined, everyone, self._categories, self._features.categorical, height, parts
+        )
+
+    async def _columns(self, team: Team, plan: Plan, entries: int) -> tuple[Bins, Search]:
+        worker, blocks, to_all = self._worker, self._blocks, team.division == TREES
+        heights = [rows.height for rows, _ in blocks.skim()]
+        first = sum((await worker.gather(sum(heights)))[: worker.rank])
+
+        def rows_of(place: int) -> Rows:
+            return blocks[place].rows
+
+        parts = (
+            functools.partial(
+                self._entries, functools.partial(rows_of, place), first + sum(heights[:place])
+            )
+            for place in range(len(blocks))
+        )
+        groups: Stored[Group] = worker.stored()
+        facts, cut = [], (self._rows, plan.max_bin, self._features.categorical)
+        async for columns in transposed(worker, parts, entries, to_all, cut):
+            facts.append(columns.facts())
+            await groups.append(Group(columns.keys.view(np.int64), *columns[1:4]))
+        bins = await self._bins(facts, to_all, None, 1)
+        for place, group in enumerate(groups.skim()):
+            features = bins.keys.searchsorted(group.features.view(np.uint64))
+            await groups.replace(place, group._replace(features=features))
+        return bins, ColumnSearch(team, bins, groups, plan.width)
+
+    async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:
+        worker = self._worker
+        height, entries = await worker.reduce([sample.height, len(sample.ids) + sample.dense.size])
+        parts, cut = (
+            [functools.partial(self._entries, lambda: sample, 0)],
+            (height, plan.max_bin, self._features.categorical),
+        )
+        facts = [
+            columns.facts() async for columns in transposed(worker, parts, entries, False, cut)
+        ]
+        bins = await self._bins(facts, False, height, 1 if team.alone else worker.servers)
+
+        def part_of(rows: Rows) -> list[Array]:
+            numbered = self._features.numbered(rows, self._categories.number)
+            return binned(numbered, self._features.dense_keys(rows.dense.shape[1]), bins)
+
+        shards: Stored[Shard] = worker.stored()
+        pending: list[Any] = []
+        for place, (rows, _) in enumerate(self._blocks):
+            pending.append(await worker.compute(part_of, rows))
+            is_last = place + 1 == len(self._blocks)
+            if is_last and team.has_all_rows:
+                pending = [part for own in await worker.gather(pending) for part in own]
+            is_full = (
+                team.division == ROWS
+                and sum(array.nbytes for part in pending for array in part) > _SHARD_BYTES
+            )
+            if is_last or is_full:
+                await shards.append(await worker.compute(shard_of, pending))
+                pending = []
+        return bins, HistogramSearch(team, bins, shards, plan.width, plan.most_nodes)

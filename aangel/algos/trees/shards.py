@@ -1,0 +1,200 @@
+"""Binned rows, and the order that keeps each node's rows together."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aangel.algos.trees.bins import Bins
+from aangel.algos.trees.edges import bin_of
+from aangel.algos.trees.grower import LEFT, TREE, Grower
+from aangel.algos.trees.splits import BIN, BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
+from aangel.base.arrays import (
+    F32,
+    I32,
+    I64,
+    U32,
+    U64,
+    Array,
+    ByteMatrix,
+    Bytes,
+    F32Matrix,
+    I32Matrix,
+    I64Matrix,
+    grown,
+)
+from aangel.base.kernel import helper, kernel
+from aangel.data.rows import Rows
+
+
+class Shard(NamedTuple):
+    by_row: Array
+    """The bins of the dense features."""
+    by_column: Array
+    """The same, which is quicker to read one feature from."""
+    starts: I64
+    cells: U32
+    """For each entry of the other features, its bin among those of all features."""
+
+
+@helper
+def _put(
+    feature: Any,
+    value: Any,
+    edges: tuple[I64, F32],
+    traits: I32Matrix,
+    row: Bytes,
+    cells: U32,
+    count: int,
+) -> int:
+    if feature >= len(traits):
+        return count
+    found = bin_of(edges[1], edges[0][feature], edges[0][feature + 1], value)
+    if traits[feature, COLUMN] >= 0:
+        row[traits[feature, COLUMN]] = found
+        return count
+    cells[count] = traits[feature, OFFSET] + found
+    return count + int(found != traits[feature, ZERO_BIN])
+
+
+@kernel
+def _bin_rows(
+    dense: F32Matrix,
+    dense_features: U32,
+    old_starts: I64,
+    features: U32,
+    values: F32,
+    edge_starts: I64,
+    edges: F32,
+    traits: I32Matrix,
+    by_row: ByteMatrix,
+    starts: I64,
+    cells: U32,
+) -> None:
+    count = starts[0] = 0
+    for row in range(len(by_row)):
+        for slot in range(len(dense_features)):
+            count = _put(
+                dense_features[slot],
+                dense[row, slot],
+                (edge_starts, edges),
+                traits,
+                by_row[row],
+                cells,
+                count,
+            )
+        for entry in range(old_starts[row], old_starts[row + 1]):
+            value = values[entry] if len(values) else np.float32(1)
+            count = _put(
+                features[entry], value, (edge_starts, edges), traits, by_row[row], cells, count
+            )
+        starts[row + 1] = count
+
+
+def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
+    """A part for `shard_of`."""
+    by_row = np.tile(
+        bins.traits[bins.traits[:, COLUMN] >= 0, ZERO_BIN].astype(np.uint8), (rows.height, 1)
+    )
+    starts, cells = (
+        np.empty(rows.height + 1, np.int64),
+        np.empty(len(rows.ids) + rows.dense.size + 1, np.uint32),
+    )
+    old = (
+        rows.dense,
+        bins.features_of(dense_keys),
+        rows.starts,
+        bins.features_of(rows.ids),
+        rows.values,
+    )
+    _bin_rows(*old, bins.edge_starts, bins.edges, bins.traits, by_row, starts, cells)
+    return [by_row, np.diff(starts), cells[: starts[-1]].copy()]
+
+
+def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:
+    by_row, lengths, cells = map(np.concatenate, zip(*parts, strict=True))
+    by_column = np.concatenate([part[0].T.copy() for part in parts], axis=1)
+    return Shard(by_row, by_column, np.concatenate([[0], lengths.cumsum()]), cells)
+
+
+@helper
+def _sparse_bin(starts: I64, cells: U32, row: Any, traits: I32) -> Any:
+    found = np.int64(traits[ZERO_BIN])
+    for entry in range(starts[row], starts[row + 1]):
+        own = np.int64(cells[np.uint64(entry)]) - traits[OFFSET]
+        found = own if np.uint64(own) < np.uint64(traits[BINS]) else found
+    return found
+
+
+@kernel
+def _partition(
+    parents: I64,
+    nodes: I64Matrix,
+    splits: I64Matrix,
+    width: int,
+    traits: I32Matrix,
+    by_column: ByteMatrix,
+    starts: I64,
+    cells: U32,
+    marks: Bytes,
+    spare: U32,
+    spans: I64Matrix,
+    order: U32,
+) -> None:
+    """Both children keep their rows ascending."""
+    for parent in parents:
+        split, own = splits[parent], traits[splits[parent, FEATURE]]
+        rows, last, column = order[spans[parent, 0] : spans[parent, 1]], split[BIN], own[COLUMN]
+        lefts = rights = np.uint64(0)
+        mark_left(split, own, width, marks, 1)
+        for row in rows:
+            found = (
+                np.int64(by_column[np.uint64(column), row])
+                if column >= 0
+                else _sparse_bin(starts, cells, row, own)
+            )
+            left = np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
+            rows[lefts], spare[rights] = row, row
+            lefts, rights = lefts + left, rights + (left ^ np.uint64(1))
+        mark_left(split, own, width, marks, 0)
+        tail = rows[lefts:]
+        for at in range(len(tail)):
+            tail[at] = spare[at]
+        child, middle = nodes[parent, LEFT], spans[parent, 0] + np.int64(lefts)
+        spans[child, 0], spans[child, 1] = spans[parent, 0], middle
+        spans[child + 1, 0], spans[child + 1, 1] = middle, spans[parent, 1]
+
+
+@kernel
+def _note_leaves(
+    nodes: I64Matrix, spans: I64Matrix, order: U32, first: int, leaves: I32Matrix
+) -> None:
+    for node in range(len(nodes)):
+        if not nodes[node, LEFT]:
+            own = leaves[nodes[node, TREE], first:]
+            for row in order[spans[node, 0] : spans[node, 1]]:
+                own[row] = node
+
+
+class Placement:
+    """Where one shard's rows are in the trees that grow. Its rows are the lane's from `first`."""
+
+    def __init__(self, first: int, height: int, most_bins: int) -> None:
+        self.rows, self._marks = slice(first, first + height), np.zeros(most_bins, np.uint8)
+        self._all, self._spare = np.arange(height, dtype=np.uint32), np.empty(height, np.uint32)
+
+    def begin(self, words: Array, every_row: bool) -> None:
+        """Without `every_row`, those that add nothing to a tree get no place in it."""
+        roots = [self._all if every_row else self._all[own[self.rows, -1] != 0] for own in words]
+        ends = np.cumsum([*map(len, roots)])
+        self.order: U32 = np.concatenate(roots)
+        self.spans = np.stack([np.append(0, ends[:-1]), ends], axis=1)
+        """Of each node's rows in `order`."""
+
+    def split(self, shard: Shard, traits: Array, grower: Grower, parents: I64) -> None:
+        self.spans = grown(self.spans, len(grower.nodes))
+        tree = (parents, grower.nodes, grower.splits, grower.width, traits)
+        _partition(*tree, *shard[1:], self._marks, self._spare, self.spans, self.order)
+
+    def note_leaves(self, grower: Grower, leaves: Array) -> None:
+        _note_leaves(grower.nodes[: grower.count], self.spans, self.order, self.rows.start, leaves)

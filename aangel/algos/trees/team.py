@@ -1,0 +1,77 @@
+"""How a job's lanes divide the work, and the loop in which they grow trees."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from aangel.algos.trees.grower import Grower
+from aangel.base.arrays import I64, Array
+from aangel.program import Worker
+
+T = TypeVar("T")
+ROWS, FEATURES, TREES = "rows", "features", "trees"
+_MOST_LISTED_FEATURES = 1 << 22
+
+
+class Search(Protocol):
+    async def open(self) -> None: ...
+
+    def begin(self, grower: Grower, every_row: bool) -> None:
+        """Without `every_row`, `leaves` is not wanted."""
+
+    async def find(self) -> Array:
+        """The best split of each of the grower's open nodes."""
+
+    async def place(self, parents: I64) -> None:
+        """Send these nodes' rows to their new children."""
+
+    def leaves(self) -> Array:
+        """For each tree, the node that each row ended in."""
+
+
+class Team:
+    def __init__(self, worker: Worker, division: str) -> None:
+        self.worker, self.division = worker, division
+        self.alone = worker.lanes == 1 or division == TREES
+        """Whether this lane needs no other to grow a tree."""
+        self.has_all_rows = self.alone or division == FEATURES
+
+    async def total(self, sums: T) -> T:
+        """Over all rows, from a sum over those that this lane works on."""
+        return sums if self.has_all_rows else await self.worker.reduce(sums)
+
+    async def working_rows(self, own: Array) -> Array:
+        """For the rows that this lane works on, from an array for those that it read."""
+        shared = self.has_all_rows and self.worker.lanes > 1
+        return np.concatenate(await self.worker.gather(own)) if shared else own
+
+    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+        """For use within `grow`."""
+        return (
+            function(*arguments) if self.alone else await self.worker.compute(function, *arguments)
+        )
+
+    async def grow(self, grower: Grower, search: Search, every_row: bool) -> None:
+        async def loop() -> None:
+            await self.compute(search.begin, grower, every_row)
+            while len(grower.open):
+                await search.place(grower.accept(await search.find()))
+
+        # Alone it never waits, so it can run on a thread from start to end.
+        await (self.worker.compute(lambda: _finish(loop())) if self.alone else loop())
+
+
+def _finish(coroutine: Coroutine[Any, Any, None]) -> None:
+    for _ in coroutine.__await__():
+        raise AssertionError("a lane that works alone has waited")
+
+
+def batches_of(grower: Grower, most_nodes: int) -> Iterator[Array]:
+    """The open nodes in order, as many at a time as fit the budget."""
+    nodes = grower.open
+    if grower.draws_by_node:
+        most_nodes = min(
+            most_nodes, 1 + _MOST_LISTED_FEATURES // int(grower.list_lengths(nodes).max())
+        )
+    return (nodes[first : first + most_nodes] for first in range(0, len(nodes), most_nodes))

@@ -1,0 +1,119 @@
+"""What each row adds to the sums of `gain`, as integers that cannot overflow."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from aangel.algos.trees import gain
+from aangel.algos.trees.gain import HALF_WORD
+from aangel.algos.trees.options import BoostingOptions, TreeOptions
+from aangel.base.arrays import F32, F64, I32, I64, Array, I64Matrix
+from aangel.base.kernel import kernel
+
+NO_CLASSES: I32 = np.empty(0, np.int32)
+_MOST_ROWS_FOR_ONE_WORD = 1 << 22
+"""With more, half a word would leave a typical row under 128 steps."""
+_CATEGORY_ROWS, _CATEGORY_L2 = 10, 10
+_TOLERANCE = 1e-13
+
+
+class Terms(NamedTuple):
+    """For each of several trees."""
+
+    words: Array
+    """For each row: one word, or its output and its weight. All zero if the tree leaves it out."""
+    classes: I32
+    totals: Array
+    """Over the rows of all lanes."""
+    units: Array
+    """Of outputs and of weights."""
+    rules: Array
+
+
+class Packing(NamedTuple):
+    words: int
+    count_bits: int
+
+    @classmethod
+    def of(cls, rows: int, options: TreeOptions) -> "Packing":
+        uncounted = isinstance(options, BoostingOptions) and options.min_samples_leaf == 1
+        return (
+            cls(1, 0)
+            if uncounted and rows <= _MOST_ROWS_FOR_ONE_WORD
+            else cls(2, rows.bit_length())
+        )
+
+    def units(self, output_sizes: float, weights: float) -> tuple[float, float]:
+        """Powers of two, so that rounding in these two sums over all rows does not show."""
+        bits = (HALF_WORD - 2, HALF_WORD - 1) if self.words == 1 else (60, 61 - self.count_bits)
+        sums = (max(1.0001 * each, 1e-100) for each in (output_sizes, weights))
+        one, other = (
+            2.0 ** (math.frexp(total)[1] - own) for total, own in zip(sums, bits, strict=True)
+        )
+        return one, other
+
+
+def rules_for(
+    options: TreeOptions,
+    packing: Packing,
+    units: tuple[float, float],
+    row_weight: float,
+    noise: float,
+) -> F64:
+    """`row_weight` is the mean, and `noise` the mean square of an output over that."""
+    (output_unit, weight_unit), rules = units, np.zeros(gain.RULES)
+    gain_unit, row_weight = output_unit**2 / weight_unit, _coarse(row_weight) / weight_unit
+    rules[gain.LEAST_WEIGHT] = min(max(1, math.ceil(options.min_child_weight / weight_unit)), 2**61)
+    rules[gain.LEAST_ROWS], rules[gain.COUNT_BITS] = (
+        min(options.min_samples_leaf, 2**61),
+        packing.count_bits,
+    )
+    rules[gain.LEAST_GAIN], rules[gain.NOISE] = (
+        options.min_split_gain / gain_unit,
+        _coarse(noise) / gain_unit,
+    )
+    rules[gain.TOLERANCE] = _TOLERANCE
+    if isinstance(options, BoostingOptions):
+        rules[gain.L1], rules[gain.L2] = (
+            options.reg_alpha / output_unit,
+            options.reg_lambda / weight_unit,
+        )
+        rules[gain.CATEGORY_WEIGHT], rules[gain.CATEGORY_L2] = (
+            _CATEGORY_ROWS * row_weight,
+            _CATEGORY_L2 * row_weight,
+        )
+    return rules
+
+
+def _coarse(value: float) -> float:
+    """Rounded so far that the order of a sum does not show."""
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(math.floor(fraction * 256 + 0.37) / 256, exponent)
+
+
+@kernel
+def quantise(
+    outputs: F32,
+    weights: F32,
+    output_unit: float,
+    weight_unit: float,
+    count_bits: int,
+    words: I64Matrix,
+    total: I64,
+) -> None:
+    """A row of weight 0 is left out."""
+    first = last = 0
+    per_output, per_weight = 1 / output_unit, 1 / weight_unit
+    for row in range(len(outputs)):
+        present = int(weights[row] > 0)
+        output = int(np.rint(outputs[row] * per_output)) * present
+        weight = max(present, int(np.rint(weights[row] * per_weight)))
+        if words.shape[1] == 1:
+            words[row, 0] = word = (output << HALF_WORD) + weight
+        else:
+            words[row, 0], first = output, first + output
+            words[row, 1] = word = (weight << count_bits) + present
+        last += word
+    total[0] = first
+    total[len(total) - 1] = last
