@@ -76,5 +76,8 @@ def _exporting_only(entry: Any, symbol: str) -> Any:
 
 if __name__ == "__main__":
     exit_with_parent()
+    # LLVM would turn conditional moves in loops back into branches, which random data defeats.
+    if llvm.get_process_triple().startswith("x86"):
+        llvm.set_option("", "-x86-cmov-converter=false")
     for module_name, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
         store(Path(path), compile_module(module_name))

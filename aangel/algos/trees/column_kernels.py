@@ -23,11 +23,19 @@ from aangel.algos.trees.splits import (
     search_feature,
 )
 from aangel.base.arrays import F64, I32, I64, U16, U32, Bytes, I32Matrix, I64Matrix
+from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
 _ENTRIES_PER_CELL = 2
 """From here a column's histograms cost less than its running sums."""
-_AHEAD = 24
+_AHEAD = 32
+
+
+@helper
+def _fetch_ahead(rows: U32, entry: int, slots: U16, words: I64Matrix) -> None:
+    row = rows[np.uint64(min(max(entry, 0), len(rows) - 1))]
+    prefetch(slots, row)
+    prefetch(words, row)
 
 
 @helper
@@ -42,6 +50,13 @@ def _screen(
     running, stamps, bars, hopeful, homes = state
     for step in range(span[1]):
         row = rows[np.uint64(span[0] + step * span[2])]
+        coming = step + _AHEAD  # Past the span's end come the next columns.
+        ahead = (
+            span[0] + coming * span[2]
+            if coming < span[1]
+            else max(span[0], span[0] + span[1] * span[2]) + coming - span[1]
+        )
+        _fetch_ahead(rows, ahead, slots, words)
         slot = slots[row]
         own, keep = np.int64(slot) * width, np.int64(stamps[slot] == stamp)
         stamps[slot] = stamp
@@ -107,6 +122,7 @@ def _scan(
             homes[hopeful[place]] = (most_bins + place * own[BINS]) * width
         for entry in range(first, stop):
             row = rows[np.uint64(entry)]
+            _fetch_ahead(rows, entry + _AHEAD, slots, words)
             add_row(
                 cells,
                 homes[slots[row]] + np.int64(bins[np.uint64(entry)]) * width,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from aangel.algos.trees.gain import add_row
 from aangel.algos.trees.splits import BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
     I32,
@@ -26,7 +25,21 @@ from aangel.base.kernel import helper, kernel
 
 NODE, TREE, FIRST, STOP = range(4)
 _AHEAD = 24
-_FEW_COLUMNS = 8
+_FEW_COLUMNS = 4
+
+
+@helper
+def _row_terms(terms: tuple[I64Matrix, I32, int], row: Any) -> tuple[Any, Any, Any]:
+    words, classes, width = terms
+    return words[row, 0], words[row, min(width, 2) - 1], np.uint64(classes[row] if width > 2 else 0)
+
+
+@helper
+def _add(cells: I64, at: Any, row_terms: tuple[Any, Any, Any], width: int) -> None:
+    first, last, own = row_terms
+    cells[at * np.uint64(width) + own] += first
+    if width > 1:
+        cells[at * np.uint64(width) + np.uint64(width - 1)] += last
 
 
 @helper
@@ -37,22 +50,26 @@ def _fill_by_row(
     columns: U32,
     offsets: U32,
     terms: tuple[I64Matrix, I32, int],
-    whole: bool,
 ) -> None:
-    words, classes, width = terms
-    for at in range(len(rows)):
-        coming = rows[np.uint64(min(at + _AHEAD, len(rows) - 1))]
-        prefetch(by_row, coming)
-        prefetch(words, coming)
-        row = rows[np.uint64(at)]
-        bins, first, last = by_row[row], words[row, 0], words[row, min(width, 2) - 1]
-        own = np.uint64(classes[row] if width > 2 else 0)
+    """Four rows at a time, which share the look-up of each column. They must divide by four."""
+    width = terms[2]
+    for first in range(0, len(rows), 4):
+        for coming in rows[first + _AHEAD : first + _AHEAD + 4]:
+            prefetch(by_row, coming)
+            prefetch(terms[0], coming)
+        a, b, c, d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
+        of_a, of_b, of_c, of_d = (
+            _row_terms(terms, a),
+            _row_terms(terms, b),
+            _row_terms(terms, c),
+            _row_terms(terms, d),
+        )
         for place in range(len(columns)):
-            found = bins[np.uint64(place if whole else columns[np.uint64(place)])]
-            cell = np.uint64(offsets[np.uint64(place)] + found) * np.uint64(width)
-            cells[cell + own] += first
-            if width > 1:
-                cells[cell + np.uint64(width - 1)] += last
+            column, offset = columns[place], np.uint64(offsets[place])
+            _add(cells, offset + by_row[a, column], of_a, width)
+            _add(cells, offset + by_row[b, column], of_b, width)
+            _add(cells, offset + by_row[c, column], of_c, width)
+            _add(cells, offset + by_row[d, column], of_d, width)
 
 
 @helper
@@ -60,22 +77,19 @@ def _fill(
     cells: I64, rows: U32, features: U32, shard: Any, terms: tuple[I64Matrix, I32, int], room: Any
 ) -> None:
     by_row, by_column, starts, entries, traits = shard
-    words, classes, width = terms
+    width = terms[2]
     columns, offsets, wanted = room
-    dense, whole = 0, True
+    dense = 0
     for feature in features:
         if traits[feature, COLUMN] >= 0:
             columns[dense], offsets[dense] = traits[feature, COLUMN], traits[feature, OFFSET]
-            whole, dense = whole and columns[dense] == dense, dense + 1
-    if dense < min(_FEW_COLUMNS, by_row.shape[1]):
-        for place in range(dense):
-            bins, offset = by_column[columns[place]], np.int64(offsets[place])
-            for row in rows:
-                add_row(cells, (offset + bins[row]) * width, words, row, classes, width)
-    elif whole and dense:
-        _fill_by_row(cells, rows, by_row, columns[:dense], offsets, terms, True)
-    elif dense:
-        _fill_by_row(cells, rows, by_row, columns[:dense], offsets, terms, False)
+            dense += 1
+    done = 0 if dense < _FEW_COLUMNS else len(rows) // 4 * 4
+    _fill_by_row(cells, rows[:done], by_row, columns[:dense], offsets, terms)
+    for place in range(dense):
+        bins, offset = by_column[columns[place]], np.uint64(offsets[place])
+        for row in rows[done:]:
+            _add(cells, offset + bins[row], _row_terms(terms, row), width)
     if dense < len(features) and len(entries):
         some = len(features) < len(traits)
         _mark(wanted, features[: len(features) * int(some)], traits, 1)
@@ -83,7 +97,7 @@ def _fill(
             for entry in range(starts[row], starts[row + 1]):
                 cell = entries[np.uint64(entry)]
                 if not some or wanted[cell]:
-                    add_row(cells, np.int64(cell) * width, words, row, classes, width)
+                    _add(cells, np.uint64(cell), _row_terms(terms, row), width)
         _mark(wanted, features[: len(features) * int(some)], traits, 0)
 
 

@@ -15,6 +15,7 @@ SIZES, WEIGHTS, SQUARES, ROWS = range(4)
 LARGEST_LOG = 80.0
 _POISSON_CAUTION = 2.0
 """Newton's step overshoots on a log scale, so it is shortened by this much."""
+_TAYLOR = np.array([1 / math.factorial(order) for order in range(8)], np.float32)
 _LEAST_CURVATURE = 1e-16
 
 
@@ -49,6 +50,30 @@ def _note(
     )
 
 
+@helper
+def _exp(power: Any) -> Any:
+    """In float32, for powers within ±87. Unlike the library's, it works on several rows at once."""
+    twos = np.rint(power * np.float32(1 / math.log(2)))
+    rest = power - twos * np.float32(0.693359375) - twos * np.float32(math.log(2) - 0.693359375)
+    series = _TAYLOR[7]
+    for order in range(6, -1, -1):
+        series = series * rest + _TAYLOR[order]
+    return series * np.int32((np.int32(twos) + 127) << 23).view(np.float32)
+
+
+@helper
+def _binary(scores: F64Matrix, labels: F64, steps: F32, curvatures: F32) -> None:
+    """Leaves the chance of each row's own label in `curvatures`."""
+    one, most = np.float32(1), np.float32(LARGEST_LOG)
+    for row in range(len(labels)):
+        steps[row] = scores[row, 0]
+    for row in range(len(labels)):
+        sign = np.float32(2 * labels[row] - 1)
+        odds = _exp(min(max(-sign * steps[row], -most), most))
+        curvatures[row] = one / (one + odds)
+        steps[row] = sign * odds * curvatures[row]
+
+
 @kernel
 def differentiate(
     loss: int,
@@ -62,6 +87,8 @@ def differentiate(
 ) -> float:
     """Returns the weighted sum of all rows' losses. A row that is not `drawn` gets no curvature."""
     total, product, outputs = 0.0, 1.0, scores.shape[1]
+    if loss == _LOG and outputs == 1:
+        _binary(scores, labels, steps[0], curvatures[0])
     for row in range(len(labels)):
         weight = weights[row] if len(weights) else 1.0
         counted = weight * drawn[row] if len(drawn) else weight
@@ -71,12 +98,8 @@ def differentiate(
             total += weight * value
             continue
         if outputs == 1:
-            sign = 2 * labels[row] - 1
-            odds = math.exp(min(-sign * scores[row, 0], LARGEST_LOG))
-            chance = 1 / (1 + odds)
-            _note(
-                row, 0, (counted, sign * odds * chance, odds * chance * chance), steps, curvatures
-            )
+            step, chance = steps[0, row], np.float64(curvatures[0, row])
+            _note(row, 0, (counted, step, abs(step) * chance), steps, curvatures)
         else:
             largest, whole, own = -math.inf, 0.0, int(labels[row])
             for output in range(outputs):

@@ -89,7 +89,7 @@ class TreeModel(SupervisedModel):
 
     def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
         trees, importances = self.trees_, self.feature_importances_
-        yield f"trees: {len(trees.roots):,}, with {np.count_nonzero(trees.lefts == 0):,} leaves in all"
+        yield f"trees: {len(trees.roots):,}, with {np.count_nonzero(trees.lefts == 0):,} leaves"
         yield from ("", "share of the gain")
         for place in np.argsort(-importances, kind="stable")[
             : min(top, np.count_nonzero(importances))

@@ -8,7 +8,7 @@ import numpy as np
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.edges import bin_of
 from aangel.algos.trees.grower import LEFT, TREE, Grower
-from aangel.algos.trees.splits import BIN, BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
+from aangel.algos.trees.splits import BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
 from aangel.base.arrays import (
     F32,
     I32,
@@ -126,6 +126,19 @@ def _sparse_bin(starts: I64, cells: U32, row: Any, traits: I32) -> Any:
     return found
 
 
+@helper
+def _divide(rows: U32, last: Any, marks: Bytes, spare: U32, feature: Any, is_dense: bool) -> Any:
+    """Move the rows that go left to the front, and count them. The others go in `spare`."""
+    column, starts, cells, traits = feature
+    lefts = np.uint64(0)
+    for at in range(len(rows)):
+        row = rows[at]
+        found = np.int64(column[row]) if is_dense else _sparse_bin(starts, cells, row, traits)
+        rows[lefts], spare[np.uint64(at) - lefts] = row, row
+        lefts += np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
+    return lefts
+
+
 @kernel
 def _partition(
     parents: I64,
@@ -144,18 +157,14 @@ def _partition(
     """Both children keep their rows ascending."""
     for parent in parents:
         split, own = splits[parent], traits[splits[parent, FEATURE]]
-        rows, last, column = order[spans[parent, 0] : spans[parent, 1]], split[BIN], own[COLUMN]
-        lefts = rights = np.uint64(0)
+        rows, column = order[spans[parent, 0] : spans[parent, 1]], own[COLUMN]
         mark_left(split, own, width, marks, 1)
-        for row in rows:
-            found = (
-                np.int64(by_column[np.uint64(column), row])
-                if column >= 0
-                else _sparse_bin(starts, cells, row, own)
+        if column >= 0:
+            lefts = _divide(
+                rows, split[BIN], marks, spare, (by_column[column], starts, cells, own), True
             )
-            left = np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
-            rows[lefts], spare[rights] = row, row
-            lefts, rights = lefts + left, rights + (left ^ np.uint64(1))
+        else:
+            lefts = _divide(rows, split[BIN], marks, spare, (marks, starts, cells, own), False)
         mark_left(split, own, width, marks, 0)
         tail = rows[lefts:]
         for at in range(len(tail)):
