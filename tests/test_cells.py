@@ -44,6 +44,10 @@ def test_neighbouring_numbers_stay_apart():
         ("1,234", 1234, classes.DOUBTFUL_COMMA),
         ("1.234", 1.234, classes.DOUBTFUL_POINT),
         ("1,234,567", 1234567, classes.POINT),
+        ("1.234.567", 1234567, classes.WHOLE),
+        ("192.168.100.200", math.nan, classes.TEXT),
+        ("192.168.100.200,5", 192168100200.5, classes.COMMA),
+        ("192.168.100.200 €", 192168100200, classes.WHOLE),
         ("1.234,5 €", 1234.5, classes.COMMA),
         ("1\N{NO-BREAK SPACE}234,5", 1234.5, classes.COMMA),
         ("($1,234.50)", -1234.5, classes.POINT),
@@ -122,14 +126,14 @@ def test_rows_end_where_the_csv_module_ends_them(seed):
     rows = [",".join(["k", *random.choice(cells, 3)]) + "\n" for _ in range(200)]
     assert len(list(csv.reader(io.StringIO("".join(rows))))) == len(rows)
     ends, lines = set(np.cumsum([*map(len, rows)])), "".join(rows).encode().splitlines(True)
-    state, at = np.zeros(2, np.int64), 0
+    state, at = np.zeros(3, np.int64), 0
     while lines:
         count = random.integers(1, 6)
         chunk, lines = b"".join(lines[:count]), lines[count:]
         within = [end - at for end in ends if at < end <= at + len(chunk)]
         assert Dialect(",").last_row_end(chunk, state) == max(within, default=0)
         at += len(chunk)
-    assert state.tolist() == [0, 0]
+    assert state.tolist() == [0, 0, 0]
 
 
 def test_runs_of_rows_come_out_of_unlike_pieces():

@@ -225,3 +225,37 @@ def test_ids_reach_the_predictions_as_text(folder):
     frame[["x"]].to_parquet("bare")
     assert succeed("predict", "m", "bare").startswith("prediction,")
     assert succeed("predict", "m", "bare", "--id", "x").splitlines()[2].startswith("1,")
+
+
+@pytest.mark.parametrize("cell", ["NA", '"NA"', "NaN", "NULL"])
+def test_a_word_for_a_missing_label(tmp_path, cell):
+    path = _write(tmp_path / "data", f"x,label\n1,no\n2,yes\n3,{cell}\n")
+    with pytest.raises(InputError, match=r"1 row has a missing.*--drop-missing-labels"):
+        fit(path)
+    model = fit(path, drop_missing_labels=True)
+    assert model.classes_.tolist() == ["no", "yes"]
+    assert model.evaluate(path, drop_missing_labels=True)["accuracy"] == 1
+    classes, model = [cell.strip('"'), "no", "yes"], fit(path, categorical="label", valid=path)
+    assert model.classes_.tolist() == classes
+    assert model.evaluate(path)["logloss"] == pytest.approx(
+        model.history_[-1]["valid_logloss"], abs=1e-5
+    )
+    assert fit(pd.DataFrame({"x": [3, 1, 2], "label": classes})).classes_.tolist() == classes
+
+
+@pytest.mark.parametrize("algorithm", ["logistic", "linear"])
+def test_a_warm_start_without_the_weight_column_has_weights_of_one(algorithm):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=400), "k": random.integers(0, 9, 400)})
+    frame["label"] = coin_flips(random, frame.x.to_numpy())
+    first = fit(frame.assign(w=random.integers(1, 9, 400)), algorithm=algorithm, weight="w")
+    bare, ones = (
+        fit(data, algorithm=algorithm, init_model=first) for data in (frame, frame.assign(w=1))
+    )
+    assert bare.weights_ == pytest.approx(ones.weights_)
+
+
+def test_a_block_of_zeros_alone():
+    frame = pd.DataFrame({"x": [0, 1, 0, 1, 1], "k": [1, 1, 0, 0, 1], "label": [0, 1, 0, 1, 0]})
+    one, two = (fit(frame, threads=threads) for threads in (1, 2))
+    assert two.weights_ == pytest.approx(one.weights_, rel=0.1)

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import subprocess
 import zipfile
 
 import numpy as np
@@ -23,7 +24,14 @@ from aangel.launch.cluster import EmbeddedCluster
 from aangel.launch.intake import program_inputs
 from tests.planted_table import visits
 from tests.simulated_crashes import under_crashes
-from tests.support import coin_flips, libsvm_text, run_program, sparse_features, write_libsvm
+from tests.support import (
+    AANGEL,
+    coin_flips,
+    libsvm_text,
+    run_program,
+    sparse_features,
+    write_libsvm,
+)
 
 FRAME, _ = visits()
 
@@ -124,7 +132,11 @@ def test_uneven_files_in_several_dialects(tmp_path, expected):
     FRAME[1:2000].iloc[:, ::-1].to_csv(tmp_path / "3", sep=";", decimal=",", index=False)
     FRAME[2000:2500].to_csv(tmp_path / "4.gz", index=False)
     FRAME[2500:].to_csv(tmp_path / "5", index=False, header=False)
-    assert_usual(tmp_path, expected)
+    model = fit(tmp_path, epochs=2)
+    assert (model.predict_proba(FRAME) == expected).all()
+    np.testing.assert_allclose(
+        model.predict_proba(tmp_path / "[0-4]*"), expected[:2500], atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("lanes", [2, 7, 31])
@@ -269,3 +281,57 @@ def test_an_estimator_takes_a_path_and_a_label(tmp_path):
     assert model.coef_.shape == (1, len(model.feature_names_))
     assert model.score(FRAME, FRAME.label) == model.evaluate(tmp_path / "data")["accuracy"]
     assert (model.predict(FRAME.to_numpy()[:, :-1]) == model.predict(FRAME)).all()
+
+
+TIMES = pd.Series(pd.to_datetime(["2025-01-02", "2025-02-03 03:00:00.25", None], format="ISO8601"))
+TYPED = {
+    "time": (TIMES.dt.time, "00:00:00", "03:00:00.25"),
+    "day": (TIMES.dt.normalize(), "2025-01-02", "2025-02-03"),
+    "moment": (TIMES, "2025-01-02", "2025-02-03 03:00:00.25"),
+    "zone": (
+        TIMES.dt.tz_localize("UTC"),
+        "2025-01-02 00:00:00+00:00",
+        "2025-02-03 03:00:00.25+00:00",
+    ),
+    "month": (TIMES.dt.to_period("M"), "2025-01", "2025-02"),
+    "float32": (np.float32([0.1, 1e-7, np.nan]), "0.1", "0.0000001"),
+    "widened": (np.float32([0.1, -2.7, np.nan]).astype(float), "0.1", "-2.7"),
+    "float64": ([1000000.25, 0.1 + 0.2, None], "1000000.25", "0.30000000000000004"),
+    "duration": (pd.to_timedelta([5, 1.5, None], unit="s"), "5", "1.5"),
+}
+
+
+@pytest.mark.parametrize("kind", TYPED)
+def test_typed_categories_match_in_every_form(tmp_path, kind):
+    values, *names = TYPED[kind]
+    frame = pd.DataFrame({"a": values, "b": ["x", "yy", "x"], "label": ["p", "q", "r"]})
+    frame.to_parquet(tmp_path / "parquet")
+    forms = [frame, frame.to_dict("records"), pa.table(frame), tmp_path / "parquet"]
+    if kind != "duration":
+        frame.to_csv(tmp_path / "pandas", index=False)
+        forms.append(tmp_path / "pandas")
+    if kind not in ("duration", "month"):
+        pl.from_pandas(frame).write_csv(tmp_path / "polars")
+        forms += [pl.from_pandas(frame), tmp_path / "polars"]
+    for model in (fit(data, threads=1, categorical="a", cross="a:b") for data in forms):
+        assert {*(f"a={name}" for name in names), "b=yy"} <= set(model.feature_names_)
+        for data in forms:
+            assert model.predict_proba(data) == pytest.approx(model.predict_proba(frame))
+
+
+@pytest.mark.parametrize("threads", [1, 4])
+def test_a_column_of_later_files_alone_is_mentioned_once(tmp_path, threads):
+    (tmp_path / "0").write_text("x,label\n" + "1,0\n2,1\n" * 20)
+    (tmp_path / "1").write_text(",X,late,label\n" + "0,a,5,0\n1,b,6,1\n" * 20)
+    (tmp_path / "2").write_text("x,late,later,label\n" + "a,5,7,0\n" * 20)
+    events = []
+    fit(tmp_path, threads=threads, valid=tmp_path / "2", on_event=events.append)
+    (message,) = [event["message"] for event in events if event["kind"] == "warning"]
+    assert f"left out: late, later (see {tmp_path / '1'})" in message
+
+
+def test_periods_in_parquet_before_pandas_is_imported(tmp_path):
+    frame = pd.DataFrame({"month": TIMES.dt.to_period("M"), "label": list("pqr")})
+    frame.to_parquet(data := tmp_path / "data")
+    subprocess.run([*AANGEL, "train", "logistic", data, "--model", tmp_path / "m"], check=True)
+    assert {"month=2025-01", "month=2025-02"} <= set(aangel.load(tmp_path / "m").feature_names_)

@@ -9,6 +9,7 @@ import pytest
 
 from aangel import InputError
 from aangel.api import Training
+from aangel.data.delimited import DelimitedFile
 from tests.planted_table import visits
 
 FRAME = visits(300)[0].rename(columns={"views": "page views"})
@@ -59,13 +60,15 @@ SAME = {
     "CR alone": written(lineterminator="\r", quoting=csv.QUOTE_NONNUMERIC),
     "all quoted": written(quoting=csv.QUOTE_ALL),
     "no final newline": CLEAN.rstrip(),
-    "blank rows": f"\n{HEADER}\n\n,,,,,,\n  \n{BODY},,,,,,\n\n",
+    "blank rows": f"\n{HEADER}\n\n,,\n  \n{BODY},,,,,,\n\n",
     "title": f'"Visits, 2026"\nExported:,today\n\n{CLEAN}',
     "padded title": f"Visits,,,,,,\n,,,,,,\n{CLEAN}",
     "sep line": "sep=;\n" + written(sep=";"),
     "other names": f" Time ,CITY,Price,Page_Views,rating,member,Label\n{BODY}",
     "spaces after commas": written(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "row numbers": FRAME.to_csv(),
+    "R's row names": FRAME.to_csv(index_label=False, sep=" ", quoting=csv.QUOTE_NONNUMERIC),
+    "R's row names and tabs": FRAME.rename("row {}".format).to_csv(index_label=False, sep="\t"),
     "a delimiter at the end": FRAME.assign(**{"": ""}).to_csv(index=False),
     "joined files": FRAME[:100].to_csv(index=False) + "\ufeff" + FRAME[100:].to_csv(index=False),
     "words for missing": written(na_rep="NULL"),
@@ -236,3 +239,70 @@ def test_a_duration_in_a_record_is_seconds():
     frame = pd.DataFrame({"wait": pd.to_timedelta([1.234, 50], unit="s"), "label": [0, 1]})
     model = fit(frame)
     assert (model.predict_proba(frame.to_dict("records")) == model.predict_proba(frame)).all()
+
+
+@pytest.mark.parametrize("piece_bytes", [1, 9, 1 << 20])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("header", ["x,c\n", ""])
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_a_row_of_empty_cells_gets_a_prediction(
+    saved, monkeypatch, piece_bytes, pack, header, delimiter
+):
+    model = fit(saved("label,x,c\n0,1,a\n,,\n1,2,b\n"))
+    assert model.data["rows"] == 2
+    assert model.evaluate(saved("label,x,c\n0,1,a\n,,\n1,2,b\n"))["accuracy"] == 1
+    monkeypatch.setattr(DelimitedFile.pieces, "__defaults__", (piece_bytes,))
+    text = f"{header},\n1,a\n\n,\n,\r\n2,b\n,\n\n,".replace(",", delimiter)
+    same = pd.DataFrame({"x": [None, 1, None, None, 2], "c": [None, "a", None, None, "b"]})
+    found = model.decision_function(saved(pack(text.encode())))
+    assert found == pytest.approx(model.decision_function(same))
+
+
+def test_a_lone_empty_cell_gets_a_prediction(saved):
+    model, frame = fit(saved("x,label\n1,0\n4,1\n")), pd.DataFrame({"x": [None, 1, None, 2, None]})
+    path = saved(frame.to_csv(index=False).replace("1.0\n", "1.0\n\n  \n"))
+    assert model.decision_function(path) == pytest.approx(model.decision_function(frame))
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.parametrize("later", ['he said "no" twice', '"Poor', '"Poor" fit', "no quote"])
+def test_a_stray_quote_swallows_no_rows(saved, threads, later):
+    notes = ["fine"] * 60
+    notes[8], notes[48] = '"Great', later
+    rows = [f"{row % 2}\t{note}\n" for row, note in enumerate(notes)]
+    path = saved("".join(["label\tnote\n", *rows, "\t\n"]))
+    with pytest.raises(InputError, match=r"line 10: a quote opens .* --quotes no"):
+        Training("logistic", path, threads=threads).wait()
+    model = Training("logistic", path, threads=threads, quotes="no").wait()
+    assert model.data["rows"] == 60
+    assert set(model.feature_names_) == {f"note={note}" for note in notes}
+    expected = model.predict_proba(pd.DataFrame({"note": notes}))
+    assert model.predict_proba(path, quotes="no") == pytest.approx(expected)
+
+
+def test_a_label_that_could_be_first_or_last(saved):
+    frame = pd.DataFrame({"x": [0, 1, 0, 1, 1], "k": [1, 3, 2, 5, 4], "y": [0, 1, 0, 1, 0]})
+    model = fit(frame, label="y")
+    for order, label in (("yxk", "column1"), ("xky", "column3")):
+        path = saved(frame[list(order)].to_csv(index=False, header=False))
+        for use in (model.predict, model.evaluate, lambda data: fit(data, init_model=model)):
+            with pytest.raises(InputError, match=r"no header.* --label column1 or --label column3"):
+                use(path)
+        assert model.evaluate(path, label=label) == model.evaluate(frame)
+        assert (model.predict_proba(path, label=label) == model.predict_proba(frame)).all()
+    path = saved(frame[["x", "k"]].to_csv(index=False, header=False))
+    assert (model.predict_proba(path) == model.predict_proba(frame)).all()
+
+
+@pytest.mark.parametrize(
+    "rows", ["1,0,\n2,1,\n3,1,\n", "1,0,5\n1,1,6\n2,1,7\n", "0.5,0,5\n1.5,1,6\n2.5,1,7\n"]
+)
+def test_longer_rows_without_row_names_are_not_shifted(saved, rows):
+    with pytest.raises(InputError, match="line 1: expected 3 cells, found 2"):
+        fit(saved("x,label\n" + rows))
+
+
+def test_an_escaped_quote_beside_a_cell_that_ends_in_a_backslash(saved):
+    rows = '1.5,"e\\"f,g",0\n2.5,back\\,1\n3.5,"",1\n' * 5
+    model = fit(saved("x,c,label\n" + rows))
+    assert model.data["rows"] == 15 and {'c=e"f,g', "c=back\\"} <= set(model.feature_names_)

@@ -3,6 +3,7 @@
 Arrays are read through their buffers, because pyarrow's own conversions import pandas.
 """
 
+import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -33,6 +34,28 @@ _PADDING = repeated(" " * PADDING, 1)
 def whole(column: Any) -> Any:
     """A chunked array as one."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def with_periods_named(table: Any) -> Any:
+    """A table or batch whose pandas periods, which Arrow holds as counts, read as 2025-01."""
+    for place, field in enumerate(table.schema):
+        if frequency := _period_frequency(field):
+            import pandas as pd
+
+            counts = table.column(place).cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
+            periods = pd.PeriodIndex.from_ordinals(counts, freq=frequency)
+            names = pa.array(periods.astype("string")).cast(_STRING)
+            table = table.set_column(place, field.name, names)
+    return table
+
+
+def _period_frequency(field: Any) -> str | None:
+    """Until pandas has registered its type with Arrow, only the field's metadata shows it."""
+    if getattr(field.type, "extension_name", None) == "pandas.period":
+        return str(field.type.freq)
+    if field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period":
+        return str(json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"])
+    return None
 
 
 def declared_kind(kind: Any) -> str | None:
@@ -74,6 +97,8 @@ def as_text(column: Any, name: str) -> Any:
         return column
     import pyarrow.compute as pc
 
+    if pa.types.is_duration(column.type):
+        column = pa.array(_numbers(column))
     try:
         text = column.cast(_STRING)
     except (pa.ArrowNotImplementedError, pa.ArrowInvalid):

@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
     def is_full(self, width: int) -> bool:
         """Whether each row has the columns 0 to `width` in order, zeros included."""
-        if not self.height or len(self.values) != self.height * width:
+        if not len(self.values) or len(self.values) != self.height * width:
             return False
         columns = dense_layout(self.height, width)[1]
         return self.columns is columns or np.array_equal(self.columns, columns)

@@ -39,7 +39,7 @@ HASHED = 1 << 63
 """This bit is set in every key that is not a column's number."""
 SEPARATOR = 0x1F
 """Ends each cell in the spelling of a category."""
-_SPACE, _POINT, _ZERO, _MINUS, _PLUS = b" .0-+"
+_SPACE, _POINT, _ZERO, _MINUS, _PLUS, _COLON, _E = b" .0-+:e"
 
 
 def _word(text: str) -> int:
@@ -166,6 +166,37 @@ def _canonical(text: Bytes, offsets: I32, cell: int) -> tuple[int, int]:
             digit += 1
         return at, point if digit == point else stop
     return at, stop
+
+
+@helper
+def _is_time_or_float(text: Bytes, at: int, stop: int) -> bool:
+    """Of those that have several spellings: 03:00:00 and 1.5 have but one."""
+    mark, length = at + int(byte_at(text, at) == _MINUS), stop - at
+    while mark < stop and is_digit(byte_at(text, mark)):
+        mark += 1
+    if mark == at or mark >= stop:
+        return False
+    byte = byte_at(text, mark)
+    if byte == _COLON or byte == _MINUS:
+        colon = at + (5 if byte == _COLON else 16)
+        return bool(length > 8 and colon < stop and byte_at(text, colon) == _COLON)
+    if (byte != _POINT and byte != _E) or length < 4:
+        return False
+    has_exponent = False
+    for place in range(max(mark, stop - 4), stop - 2):
+        sign = byte_at(text, place + 1)
+        has_exponent |= byte_at(text, place) == _E and (sign == _MINUS or sign == _PLUS)
+    return bool((has_exponent or length > 12) and read_real(text, at, stop)[1] == stop)
+
+
+@kernel
+def has_times_or_floats(text: Bytes, offsets: I32, column: int, height: int) -> int:
+    """1 if `spellings` may change any cell of the column, or else 0."""
+    for row in range(height):
+        at, stop = _trimmed(text, offsets, column * height + row)
+        if _is_time_or_float(text, at, stop):
+            return 1
+    return 0
 
 
 @kernel

@@ -17,14 +17,16 @@ from aangel.data.kinds import Evidence, derives
 from aangel.data.matrix import narrowed
 from aangel.data.notation import Notation
 from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, NOT_DENSE, Rows, side_by_side
-from aangel.data.schema import CATEGORY, LABEL, MAX_CLASSES, WEIGHT
+from aangel.data.schema import CATEGORY, LABEL, MAX_CLASSES, VERBATIM_LABELS, WEIGHT
 from aangel.data.selection import Selection
+from aangel.data.spellings import respelled
 from aangel.data.table import Cells, Content, Table
 from aangel.data.vocabulary import Vocabulary, first_uses
 
 _LABEL_SHIFT = np.uint64(12)
 """The rest of a key fits a float exactly."""
 _TILE_ROWS = 64
+_MISSING_LABELS = ("", "NA", "NaN", "NULL")
 
 
 class Converted(NamedTuple):
@@ -56,8 +58,8 @@ class Converter:
         self._text_label = (
             self._label.name if self._label and self._label.kind == CATEGORY else None
         )
-        self.spelled = {name for sources in schema.categories for name, part in sources if not part}
-        self.spelled |= {self._text_label} if self._text_label else set()
+        self._categorical = {name for each in schema.categories for name, part in each if not part}
+        self.spelled = self._categorical | ({self._text_label} if self._text_label else set())
         """The columns that are needed as text."""
 
     def convert(self, table: Table, take: Take = np.empty) -> Converted:
@@ -123,7 +125,7 @@ class Converter:
                 evidence.largest[place] = values.max(initial=0) if counts else np.inf
 
     def _entries(self, content: Content, values: Values) -> Rows:
-        cells, height = content.cells, content.cells.height
+        cells, height = respelled(content.cells, self._categorical), content.cells.height
         rows = Rows(np.arange(height + 1) * len(self._sources), NO_IDS, NO_VALUES, NO_WEIGHTS)
         if self._sources:
             for name, part in self._date_parts:
@@ -151,8 +153,11 @@ class Converter:
             return values.by_name[self._label.name].astype(np.float64), {}
         (keys,) = _keys(cells, [[cells.places[name]]], np.zeros(1, np.uint64))
         labels, rows = (keys >> _LABEL_SHIFT).astype(np.float64), first_uses(KeyMap(), keys)
-        names = {labels[row].item(): cells.cell(name, row) for row in rows[: MAX_CLASSES + 2]}
-        for number in [number for number, text in names.items() if not text]:
+        verbatim = name in content.strings or VERBATIM_LABELS in self._schema.notation
+        missing = ("",) if verbatim else _MISSING_LABELS
+        rows = rows[: MAX_CLASSES + 1 + len(missing)]
+        names = {labels[row].item(): cells.cell(name, row) for row in rows}
+        for number in [number for number, text in names.items() if text in missing]:
             labels[labels == number] = np.nan
             del names[number]
         return labels, names

@@ -7,7 +7,7 @@ import re
 from codecs import BOM_UTF8
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,7 @@ Row = tuple[int, list[str]]
 
 class Dialect(NamedTuple):
     delimiter: str
+    quotes: bool = True
     backslashes: bool = False
     """Whether they escape quotes, as Spark's do."""
     width: int = 0
@@ -49,11 +50,17 @@ class Dialect(NamedTuple):
         """The delimiter of `evened` text."""
         return _STAND_IN if self.delimiter == "::" else self.delimiter
 
+    @property
+    def csv_settings(self) -> dict[str, Any]:
+        """For the csv module to read or write `evened` text."""
+        unquoted = {} if self.quotes else {"quoting": csv.QUOTE_NONE, "quotechar": None}
+        return {"delimiter": self.character, **unquoted}
+
     def evened(self, lines: bytes) -> bytes:
         """The same lines, with a delimiter of one byte, standard quotes and no byte-order mark."""
         if not lines.isascii():  # Files that were joined end to end each have their mark.
             lines = lines.removeprefix(BOM_UTF8).replace(b"\n" + BOM_UTF8, b"\n")
-        if b"\\" in lines and (self.backslashes or _ESCAPED_QUOTE.search(lines)):
+        if self.quotes and b"\\" in lines and (self.backslashes or _ESCAPED_QUOTE.search(lines)):
             lines = re.sub(_QUOTED_CELL % re.escape(self.delimiter[-1].encode()), _unescaped, lines)
         if self.delimiter == "::":
             return lines.replace(b"::", _STAND_IN.encode())
@@ -65,15 +72,27 @@ class Dialect(NamedTuple):
 
     def last_row_end(self, lines: bytes, state: Array) -> int:
         text, header = (np.frombuffer(each, np.uint8) for each in (lines, self.header_line))
-        return last_row_end(text, ord(self.delimiter[-1]), self.backslashes, header, state)
+        return last_row_end(
+            text, ord(self.delimiter[-1]), self.quotes, self.backslashes, header, state
+        )
 
-    def rows(self, lines: bytes) -> Iterator[Row]:
-        """All but the blank ones. This is for small or untidy text, as it is slow."""
+    def without_blank_end(self, lines: bytes) -> bytes:
+        """Up to the end of the last line that has more than blanks and delimiters."""
+        filled = len(lines.rstrip(b" \t\r\n" + self.delimiter.encode()))
+        return lines[: filled and (lines.find(b"\n", filled) + 1 or len(lines))]
+
+    def rows(self, lines: bytes, keep_empty: bool = False) -> Iterator[Row]:
+        """All but the blank ones. This is for small or untidy text, as it is slow.
+
+        With `keep_empty`, a full row of empty cells is not blank. A lone cell must be in quotes.
+        """
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-        text = io.StringIO(self.evened(lines).decode(errors="replace"), newline="")
-        reader, line = csv.reader(text, skipinitialspace=True, delimiter=self.character), 0
+        text = io.StringIO(self.evened(lines).decode(errors="replace"), newline="").readlines()
+        reader, line = csv.reader(text, skipinitialspace=True, **self.csv_settings), 0
         for cells in reader:
-            if any(map(str.strip, cells)):
+            if any(map(str.strip, cells)) or (
+                keep_empty and len(cells) == self.width and (self.width > 1 or '"' in text[line])
+            ):
                 yield line, cells
             line = reader.line_num
 
@@ -101,15 +120,23 @@ def sniff(
         stream.end_lines_at_returns()
     sample = stream.sample()
     decoded(stream, sample, 0)
-    dialect = Dialect(delimiter or delimiter_of(sample), bool(_ESCAPED_QUOTE.search(sample)))
+    quotes = options.quotes == "yes"
+    dialect = Dialect(
+        delimiter or delimiter_of(sample, quotes), quotes, bool(_ESCAPED_QUOTE.search(sample))
+    )
     if not (rows := _first_rows(dialect, sample)):
         return None
     width = _usual_width(rows)
     if width > MAX_COLUMNS:
         raise InputError(f"{stream.name} has more than the {MAX_COLUMNS:,} columns allowed")
     lines = sample.splitlines(keepends=True)
+    if _may_have_row_names(rows, width):
+        padded = [(rows[0][0], ["", *rows[0][1]]), *rows[1:]]
+        rows = padded if _header_place(padded, width, options.header, names) == 0 else rows
     if (place := _header_place(rows, width, options.header, names)) is None:
         first = next((line for line, cells in rows if not _is_remark(cells, width)), 0)
+        while first and not any(dialect.rows(lines[first - 1])):  # Prediction counts empty rows.
+            first -= 1
         return dialect._replace(width=width, start=sum(map(len, lines[:first])))
     line, cells = rows[place]
     stop = line + 1 + len(re.findall(r"\r\n?|\n", ",".join(cells)))
@@ -120,11 +147,11 @@ def sniff(
     )
 
 
-def delimiter_of(sample: bytes) -> str:
+def delimiter_of(sample: bytes, quotes: bool) -> str:
     """The one that cuts most rows alike, and then the one that gives most values."""
 
     def merit(delimiter: str) -> tuple[float, float]:
-        rows = _first_rows(Dialect(delimiter), sample)
+        rows = _first_rows(Dialect(delimiter, quotes), sample)
         if not rows or (width := _usual_width(rows)) == 1:
             return 0, 0
         alike = [cells for _, cells in rows if len(cells) == width]
@@ -135,6 +162,19 @@ def delimiter_of(sample: bytes) -> str:
     if best in merits and merits[best][0] > 0:
         return best
     return " " if merit(" ") >= (0.5, 0) and merit(" ")[1] > 0 else ","
+
+
+def _may_have_row_names(rows: list[Row], width: int) -> bool:
+    """R gives them no cell in the header. Rows that just end in a delimiter are longer too."""
+    first, *body = (cells for _, cells in rows)
+    if len(first) != width - 1 or any(len(cells) != width for cells in body):
+        return False
+    row_names = [cells[0] for cells in body]
+    return (
+        len(set(row_names)) == len(body)
+        and any(cells[-1].strip() for cells in body)
+        and not np.isin(_classes([row_names]), classes.FRACTIONS).all()
+    )
 
 
 def _is_remark(cells: list[str], width: int) -> bool:

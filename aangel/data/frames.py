@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.arrow import content_of, is_number, whole
+from aangel.data.arrow import content_of, is_number, whole, with_periods_named
 from aangel.data.cell_values import parse
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
@@ -40,7 +40,7 @@ class Frame:
     ) -> "Frame":
         """The columns of a matrix are the schema's features, or else are named 0, 1, 2..."""
         if is_frame(data) or is_mappings(data):
-            return cls._of_frame(data, options, name)
+            return cls(with_periods_named(_table(data)), options, name)
         cells = data if isinstance(data, np.ndarray) else np.asarray(data, object)
         numbered = [str(place) for place in range(cells.shape[-1] if cells.ndim else 0)]
         names = [column.name for column in schema.features] if schema else numbered
@@ -49,19 +49,6 @@ class Frame:
         if cells.ndim != 2 or len(numbered) != len(names):
             raise InputError(f"expected a table of {listed(names)}; got shape {cells.shape}")
         return cls(pa.table([*map(_column, cells.T)], names), options, name)
-
-    @classmethod
-    def _of_frame(cls, data: Any, options: ReadingOptions, name: str) -> "Frame":
-        if hasattr(data, "iloc"):
-            columns = [_column(data.iloc[:, place]) for place in range(data.shape[1])]
-            return cls(pa.table(columns, [str(each) for each in data.columns]), options, name)
-        if isinstance(data, list | tuple):
-            names = list(dict.fromkeys(key for record in data for key in record))
-            columns = [_column([record.get(key) for record in data]) for key in names]
-            return cls(pa.table(columns, [str(each) for each in names]), options, name)
-        if not hasattr(data, "__arrow_c_stream__"):
-            raise InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
-        return cls(pa.table(data), options, name)
 
     @classmethod
     def received(
@@ -154,6 +141,19 @@ class Frame:
         notation, step = Notation(self.options, from_the_start), self.piece_rows
         height = max(_LEAST_ROWS, step // finer)
         return (functools.partial(read, start, height) for start in range(0, self.height, height))
+
+
+def _table(data: Any) -> pa.Table:
+    if hasattr(data, "iloc"):
+        columns = [_column(data.iloc[:, place]) for place in range(data.shape[1])]
+        return pa.table(columns, [str(each) for each in data.columns])
+    if isinstance(data, list | tuple):
+        names = list(dict.fromkeys(key for record in data for key in record))
+        columns = [_column([record.get(key) for record in data]) for key in names]
+        return pa.table(columns, [str(each) for each in names])
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
+    return pa.table(data)
 
 
 def _column(values: Any) -> Any:

@@ -43,7 +43,7 @@ def with_declared(schema: Schema, types: dict[str, Any]) -> Schema:
 
 
 def guessed(schema: Schema, source: Tables) -> Schema:
-    selection = Selection(schema, labelled=True)
+    selection = Selection(schema, labelled=True, training=True)
     if (table := source.sample(selection)) is None:
         return schema
     evidence = Converter(selection, learns=True).convert(table).evidence

@@ -53,6 +53,7 @@ class ReadingOptions(Options):
     header: str | None = choice(
         "Whether the first row names the columns", "yes", "no", unset="what it looks like"
     )
+    quotes: str = choice("Whether double quotes enclose cells, or are just text", "yes", "no")
     encoding: str | None = declare(
         Option("Encoding of text", "a name such as cp1252 or utf-16", _encoding, str, unset="UTF-8")
     )

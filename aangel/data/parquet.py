@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aangel.base.errors import InputError
+from aangel.data.arrow import with_periods_named
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.table import Table
@@ -57,7 +58,7 @@ class ParquetFile:
                     row += batch.num_rows
 
     def _table(self, batch: Any, sources: dict[str, str], first: int) -> Table:
-        by_name = dict(zip(batch.schema.names, batch.columns, strict=True))
+        by_name = dict(zip(batch.schema.names, with_periods_named(batch).columns, strict=True))
         columns = {name: by_name[source] for name, source in sources.items()}
         return Table(
             batch.num_rows,

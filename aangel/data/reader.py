@@ -14,6 +14,7 @@ from aangel.base.errors import InputError
 from aangel.data.dialect import is_first_row, sniff
 from aangel.data.libsvm import SPAN_BYTES, LineParser
 from aangel.data.options import DELIMITERS, LINE_FORMATS, ReadingOptions
+from aangel.data.roles import unknown_columns
 from aangel.data.rows import Rows
 from aangel.data.selection import Layout, Selection
 from aangel.data.streams import Stream
@@ -31,6 +32,8 @@ class Reader:
         self._parsers = threading.local()
         self.overrun = 0
         """Where the last row ended, if a quoted cell took it past the end of the stretch."""
+        self.unknown: dict[str, str] = {}
+        """The columns met that the schema lacks, each with the first file that had it."""
 
     @property
     def has_columns(self) -> bool:
@@ -120,6 +123,9 @@ class Reader:
         self, stream: Stream, layout: Layout, details: Any, selection: Selection, span: Any
     ) -> Iterator[Piece]:
         places, partition = selection.places(layout), self.text.files[stream.number].partition
+        self.unknown = (
+            dict.fromkeys(unknown_columns(layout, selection.schema), layout.where) | self.unknown
+        )
         own = {name: place for name, place in places.items() if place < layout.width}
         given = [cell for name, cell in partition.items() if name not in (layout.names or ())]
         constants = {
@@ -130,7 +136,7 @@ class Reader:
         else:
             from aangel.data.delimited import DelimitedFile
 
-            file = DelimitedFile(stream, details, self.options, own)
+            file = DelimitedFile(stream, details, self.options, own, not selection.labelled)
         for read in file.pieces(*span):
             yield functools.partial(_with_constants, read, constants) if constants else read
         if self.form != "parquet" and stream.splits and file.end > span[1]:

@@ -17,6 +17,7 @@ from aangel.data.schema import (
     LABEL,
     NUMBER,
     VECTOR,
+    VERBATIM_LABELS,
     WEIGHT,
     Column,
     Header,
@@ -24,12 +25,22 @@ from aangel.data.schema import (
     Source,
     Transform,
     listed,
+    plain_name,
 )
 from aangel.data.selection import Layout
 
 USUAL_LABELS = ("label", "target")
 _ROW_NUMBERS = re.compile(r"\s*|Unnamed: 0|__index_level_\d+__")
 """The names that a pandas index gets when it is saved."""
+
+
+def unknown_columns(layout: Layout, schema: Schema) -> list[str]:
+    """Those of a file that the schema has no place for, but for row numbers."""
+    known = {plain_name(column.name) for column in schema.columns}
+    names = [*(() if schema.headless else layout.names or ()), *layout.partition]
+    return [
+        name for name in names if plain_name(name) not in known and not _ROW_NUMBERS.fullmatch(name)
+    ]
 
 
 def label_place(layout: Layout, options: ReadingOptions, needed: bool) -> int | None:
@@ -68,6 +79,8 @@ def drafted(layout: Layout, options: DataOptions, labelled: bool, numeric_label:
         raise InputError(f"{layout.where} has no feature beside {listed(header.names)}")
     new = tuple(column.name for column in columns if column.role == FEATURE)
     notation = {name: given for name in ("decimal", "date_order") if (given := vars(options)[name])}
+    if any(column.role == LABEL and column.kind == CATEGORY for column in columns):
+        notation[VERBATIM_LABELS] = "yes"
     transforms = tuple(dict.fromkeys(crosses))
     return Schema(tuple(columns), transforms, layout.names is None, notation, options.derive, new)
 

@@ -16,6 +16,8 @@ NUMBER, BOOLEAN, DATE, CATEGORY, VECTOR = "number", "boolean", "date", "category
 EMPTY = "empty"
 """The kind of a column in which training saw no value. It is not read again."""
 CROSS, LOG, MISSING = "cross", "log", "missing"
+VERBATIM_LABELS = "verbatim_labels"
+"""In a schema's notation if a label such as NA is a class."""
 _NAMES_SHOWN = 40
 
 Source = tuple[str, str]
@@ -84,7 +86,7 @@ class Schema:
     headless: bool = False
     """Whether the names are ours, so that columns match by position."""
     notation: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """The `decimal` and `date_order` of files that do not show their own."""
+    """The `decimal` and `date_order` of files that do not show their own, and `VERBATIM_LABELS`."""
     derive: str = "never"
     new: tuple[str, ...] = ()
     """The features for which `derive` has yet to be decided."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from aangel.base.errors import InputError
 from aangel.data.options import ReadingOptions
-from aangel.data.schema import EMPTY, FEATURE, ID, LABEL, WEIGHT, Header, Schema, listed
+from aangel.data.schema import EMPTY, FEATURE, ID, LABEL, WEIGHT, Column, Header, Schema, listed
 
 
 class Layout(NamedTuple):
@@ -25,9 +25,16 @@ class Layout(NamedTuple):
 
 class Selection:
     def __init__(
-        self, schema: Schema, labelled: bool, ids: Sequence[str] = (), optional_ids: bool = False
+        self,
+        schema: Schema,
+        labelled: bool,
+        ids: Sequence[str] = (),
+        optional_ids: bool = False,
+        training: bool = False,
     ) -> None:
-        self.schema, self._labelled, self._optional_ids = schema, labelled, optional_ids
+        """In `training`, a file without a header has the order of the job's first file."""
+        self._training = training
+        self.schema, self.labelled, self._optional_ids = schema, labelled, optional_ids
         roles = (LABEL, WEIGHT) if labelled else ()
         used = [column.name for column in schema.columns if column.role in roles]
         used += [each.name for each in schema.features if not (each.fixed and each.kind == EMPTY)]
@@ -61,13 +68,31 @@ class Selection:
         shapes = [columns, without_label]
         for roles in ((FEATURE, ID), (FEATURE,)):
             shapes.append([column for column in columns if column.role in roles])
-        for shape in shapes[: 1 if self._labelled else None]:
+        for shape in shapes[: 1 if self.labelled else None]:
             if len(shape) == layout.width:
-                return Header([*(column.name for column in shape), *layout.partition], layout.where)
+                order = shape if self._training or self.schema.headless else _placed(shape, layout)
+                return Header([*(column.name for column in order), *layout.partition], layout.where)
         raise InputError(
             f"{layout.where} has {layout.width:,} columns, which go by position for want of a "
             f"header; expected {len(columns):,}: {listed([column.name for column in columns])}"
         )
+
+
+def _placed(columns: list[Column], layout: Layout) -> list[Column]:
+    """The order in a file without a header, where a label such as column1 names its own place."""
+    label = next((column for column in columns if column.role == LABEL), None)
+    if label is None:
+        return columns
+    place, trained = layout.header().find(label.name), columns.index(label)
+    if place is None and trained:
+        raise InputError(
+            f"{layout.where} has no header, so its label may be first, as is usual, or in column "
+            f"{trained + 1}, as in training; add a header, or to predict or evaluate give "
+            f"--label column1 or --label column{trained + 1}"
+        )
+    others = [column for column in columns if column != label]
+    others.insert(place or 0, label)
+    return others
 
 
 def refuse_bare(schema: Schema | None, what: str, options: ReadingOptions | None = None) -> None:

@@ -34,6 +34,21 @@ class Cells(NamedTuple):
         start, stop = self.offsets[self.places[name] * self.height + row :][:2]
         return self.text[start:stop].tobytes().decode(errors="replace").strip(_BLANKS)
 
+    def column(self, name: str) -> list[str]:
+        bounds = self.offsets[self.places[name] * self.height :][: self.height + 1]
+        text = self.text[bounds[0] : bounds[-1]].tobytes()
+        spans = itertools.pairwise((bounds - bounds[0]).tolist())
+        return [text[start:stop].decode(errors="replace").strip(_BLANKS) for start, stop in spans]
+
+    def with_column(self, name: str, cells: Sequence[str]) -> "Cells":
+        """With these in place of the column's own."""
+        new, first = Cells.of({name: cells}, self.height), self.places[name] * self.height
+        start, stop = self.offsets[[first, first + self.height]]
+        text = np.concatenate([self.text[:start], new.text[:-PADDING], self.text[stop:]])
+        later = self.offsets[first + self.height :] + (start + new.offsets[-1] - stop)
+        offsets = np.concatenate([self.offsets[:first], start + new.offsets[:-1], later])
+        return self._replace(text=text, offsets=offsets)
+
     def with_digits(self, name: str, numbers: Array) -> "Cells":
         """With one more column, of two digits in each cell, or blanks for NaN."""
         digits = np.stack([numbers // 10, numbers % 10], axis=1) + ord("0")

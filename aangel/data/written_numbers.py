@@ -66,6 +66,7 @@ def read_written(
     text: Bytes, at: int, stop: int, decimal_comma: bool, room: Bytes
 ) -> tuple[int, float]:
     """The cell's class and value. `decimal_comma` settles a doubtful one."""
+    start = at
     at, minuses, opened, _ = _ornaments(text, at, stop, _OPEN)
     if stop - at > ROOM_BYTES // 2 or at >= stop or not is_digit(byte_at(text, at)):
         return TEXT, math.nan
@@ -84,6 +85,8 @@ def read_written(
         else:
             break
         at = end
+    if marks >= 3 and mark == first_mark == _POINT and length + marks == stop - start:
+        return TEXT, math.nan  # An address, such as 192.168.100.200.
     found, decimals, grouped = WHOLE, 0, grouped and run == 3
     if marks == 1 and mark != _SPACE and grouped and byte | 0x20 != 0x65:
         found = DOUBTFUL_COMMA if mark == _COMMA else DOUBTFUL_POINT

@@ -116,7 +116,7 @@ class Intake:
         kind, training, known = NUMBER if numeric else None, name == "train", self.schema
         if known and not training:
             schema = known.with_label(options.label, kind)
-            selection = Selection(schema, labelled=True)
+            selection = Selection(schema, labelled=True, training=True)
             selection.places(source.layout(selection.names)[0])  # Refused now, not after reading.
             return schema
         if self.has_ids:
@@ -127,6 +127,8 @@ class Intake:
         else:
             names = Selection(known, labelled=True).names if known else guess.label_names(options)
             layout, types = source.layout(names)
+            if known and layout.names is None:  # Refused if its label could be in two places.
+                Selection(known, labelled=True).places(layout)
             schema = (
                 roles.extended(known, layout, options, numeric)
                 if known

@@ -6,13 +6,16 @@ from typing import Any
 
 from aangel.base.errors import InputError
 from aangel.data.reader import Piece, Reader
-from aangel.data.schema import Schema
+from aangel.data.schema import Schema, listed
 from aangel.program.job_files import text_of
 from aangel.program.staged import Staged
 from aangel.program.staging import Staging
 
 
 class StagedFiles(Staged):
+    _has_warned = False
+    """A late cell that changes a column's kind has the files read again."""
+
     async def _read(self, schema: Schema | None) -> Staging:
         """A lane bets that its stretch starts outside quotes, and reads again if it did not.
 
@@ -42,8 +45,21 @@ class StagedFiles(Staged):
                 if message:
                     raise InputError(message)
             else:
+                if schema and not described["follows"]:
+                    await self._warn_of(reader.unknown)
                 return staging
             starts = right
+
+    async def _warn_of(self, unknown: dict[str, str]) -> None:
+        found = [pair for own in await self._worker.gather([*unknown.items()]) for pair in own]
+        if found and self._worker.rank == 0 and not self._has_warned:
+            self._has_warned = True
+            names = listed(list(dict.fromkeys(name for name, _ in found)))
+            message = (
+                f"columns that the first file lacks are left out: {names} (see {found[0][1]}); "
+                "to train on them, add them to every file"
+            )
+            self._worker.report("warning", message=message)
 
     async def _on_threads(self, pieces: Iterator[Piece]) -> AsyncIterator[Piece]:
         while piece := await self._worker.compute(lambda: next(pieces, None)):

@@ -28,7 +28,7 @@ _MOST_PIECES_IN_HAND = 8
 class Staging:
     def __init__(self, worker: "Worker", schema: Schema | None) -> None:
         self._worker, self._schema, self._arena = worker, schema, Arena()
-        self.selection = Selection(schema, labelled=True) if schema else None
+        self.selection = Selection(schema, labelled=True, training=True) if schema else None
         self.converter = Converter(self.selection, learns=True) if self.selection else None
         self.evidence = Evidence.none(schema) if schema else None
         self.pieces: Stored[Rows] = worker.stored()

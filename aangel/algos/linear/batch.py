@@ -36,7 +36,7 @@ async def batches_of(
 
 
 def _learned(block: Block, targets: Targets, numbered: bool, what: str) -> tuple[F32, F32]:
-    weights = block.weights if len(block.weights) else np.ones(1)
+    weights = block.weights if len(block.weights) else np.ones(block.height)
     if targets.classes is None or targets.class_weights is None:
         values: Array = ((block.labels - targets.centre) / targets.scale).clip(-1e30, 1e30)
     else:

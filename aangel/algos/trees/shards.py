@@ -8,7 +8,7 @@ import numpy as np
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.edges import bin_of
 from aangel.algos.trees.grower import LEFT, TREE, Grower
-from aangel.algos.trees.splits import BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
+from aangel.algos.trees.splits import BIN, BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
 from aangel.base.arrays import (
     F32,
     I32,
