@@ -26,45 +26,44 @@ from aangel.base.arrays import F64, I32, I64, U16, U32, Bytes, I32Matrix, I64Mat
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
+_AHEAD = 256
 _ENTRIES_PER_CELL = 2
 """From here a column's histograms cost less than its running sums."""
-_AHEAD = 32
+_SCREENED_BINS, _NEGATIVES = range(2)
+STRETCH = 256
+"""Entries whose running sums are judged together, several to an instruction."""
 
 
 @helper
-def _fetch_ahead(rows: U32, entry: int, slots: U16, words: I64Matrix) -> None:
-    row = rows[np.uint64(min(max(entry, 0), len(rows) - 1))]
-    prefetch(slots, row)
-    prefetch(words, row)
-
-
-@helper
-def _screen(
-    rows: U32, span: tuple[int, int, int], stamp: int, tree: Any, state: Any, count: int
-) -> int:
-    """Add to `hopeful` the nodes in which some prefix of the span passes the bar.
-
-    A span is its first entry, its length and its direction.
-    """
+def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> int:
+    """Add to `hopeful` the nodes in which some prefix of these rows passes the bar."""
     slots, words, classes, totals, limits, width = tree
-    running, stamps, bars, hopeful, homes = state
-    for step in range(span[1]):
-        row = rows[np.uint64(span[0] + step * span[2])]
-        coming = step + _AHEAD  # Past the span's end come the next columns.
-        ahead = (
-            span[0] + coming * span[2]
-            if coming < span[1]
-            else max(span[0], span[0] + span[1] * span[2]) + coming - span[1]
-        )
-        _fetch_ahead(rows, ahead, slots, words)
-        slot = slots[row]
-        own, keep = np.int64(slot) * width, np.int64(stamps[slot] == stamp)
-        stamps[slot] = stamp
-        for word in range(width):
-            running[np.uint64(own + word)] *= keep
-        add_row(running, own, words, row, classes, width)
-        if split_score(running, own, totals, own, width, limits) >= bars[slot] and not homes[slot]:
-            hopeful[count], count, homes[slot] = slot, count + 1, 1
+    running, bars, hopeful, homes, prefixes, own_totals, own_bars = state
+    for first in range(0, len(rows), STRETCH):
+        length, passed = min(STRETCH, len(rows) - first), 0
+        for at in range(length):
+            row = rows[np.uint64(len(rows) - 1 - first - at if backwards else first + at)]
+            prefetch(rows, len(rows) + _AHEAD + first + at)  # Columns to come, which lie in order.
+            slot = np.uint64(slots[row])
+            add_row(running, slot * np.uint64(width), words, row, classes, width)
+            for word in range(width):
+                own, copy = slot * np.uint64(width) + np.uint64(word), np.uint64(at * width + word)
+                prefixes[copy], own_totals[copy] = running[own], totals[own]
+            own_bars[at] = bars[slot]
+        for at in range(length):
+            own_bars[at] -= split_score(prefixes, at * width, own_totals, at * width, width, limits)
+            passed += own_bars[at] <= 0
+        for at in range(length if passed else 0):
+            slot = slots[rows[len(rows) - 1 - first - at if backwards else first + at]]
+            if own_bars[at] <= 0 and not homes[slot]:
+                hopeful[count], count, homes[slot] = slot, count + 1, 1
+    if len(bars) <= 8 * len(rows):
+        for word in range(len(running)):
+            running[word] = 0
+    else:
+        for row in rows:
+            for word in range(width):
+                running[slots[row] * width + word] = 0
     return count
 
 
@@ -85,10 +84,10 @@ def _scan(
     room: Any,
     found: I64Matrix,
 ) -> None:
-    features, starts, rows, bins, traits = columns
+    features, starts, rows, bins, outlines, traits = columns
     places, only = wanted
     slots, words, classes, totals, limits, width = tree
-    _, _, bars, hopeful, homes = state
+    bars, hopeful, homes = state[1:4]
     parents, cells, most_bins, work = room
     for slot in range(len(found)):
         parents[slot] = node_score(totals[slot * width :], width, limits)
@@ -96,36 +95,32 @@ def _scan(
     at = 0
     while at < len(places):
         column, count = places[at], 0
-        feature, first, stop = features[column], starts[column], starts[column + 1]
-        own = traits[feature]
+        first, stop = starts[column], starts[column + 1]
         if len(only):
             while at < len(places) and places[at] == column:
                 hopeful[count], count, at = only[at], count + 1, at + 1
         else:
             at += 1
-            irregular = own[IS_CATEGORY] != 0 or bins[stop - 1] == own[BINS] - 1
-            if irregular or stop - first > _ENTRIES_PER_CELL * len(found) * own[BINS]:
+            if stop - first > _ENTRIES_PER_CELL * len(found) * outlines[column, _SCREENED_BINS]:
                 for count in range(len(found)):
                     hopeful[count] = count
                 count = len(found)
             else:
-                middle = first
-                while middle < stop and bins[middle] < own[ZERO_BIN]:
-                    middle += 1
-                for side in range(int(middle == first), 2):
-                    span = (stop - 1, stop - middle, -1) if side else (first, middle - first, 1)
-                    count = _screen(rows, span, 2 * column + side + 1, tree, state, count)
+                middle = first + outlines[column, _NEGATIVES]
+                if middle > first:
+                    count = _screen(rows[first:middle], False, tree, state, count)
+                count = _screen(rows[middle:stop], True, tree, state, count)
         if not count:
             continue
+        feature, own = features[column], traits[features[column]]
         # Rows of other nodes go to the first histogram, which nobody reads.
         for place in range(count):
             homes[hopeful[place]] = (most_bins + place * own[BINS]) * width
-        for entry in range(first, stop):
-            row = rows[np.uint64(entry)]
-            _fetch_ahead(rows, entry + _AHEAD, slots, words)
+        for entry in range(max(0, first), stop):
+            row = rows[entry]
             add_row(
                 cells,
-                homes[slots[row]] + np.int64(bins[np.uint64(entry)]) * width,
+                homes[slots[row]] + np.int64(bins[entry]) * width,
                 words,
                 row,
                 classes,
@@ -138,11 +133,28 @@ def _scan(
 
 
 @kernel
+def outline(features: I64, starts: I64, bins: U16, traits: I32Matrix, outlines: I32Matrix) -> None:
+    """What a scan must know of each column, side by side. Running sums cannot judge categories or
+    missing values, so such a column has no screened bins."""
+    for column in range(len(features)):
+        own, entries = traits[features[column]], bins[starts[column] : starts[column + 1]]
+        is_plain = not own[IS_CATEGORY] and entries[len(entries) - 1] < own[BINS] - 1
+        negatives = 0
+        while negatives < len(entries) and entries[negatives] < own[ZERO_BIN]:
+            negatives += 1
+        outlines[column, _SCREENED_BINS], outlines[column, _NEGATIVES] = (
+            own[BINS] * is_plain,
+            negatives,
+        )
+
+
+@kernel
 def scan(
     features: I64,
     starts: I64,
     rows: U32,
     bins: U16,
+    outlines: I32Matrix,
     traits: I32Matrix,
     places: I64,
     only: I64,
@@ -152,10 +164,12 @@ def scan(
     totals: I64,
     rules: F64,
     running: I64,
-    stamps: I64,
     bars: F64,
     hopeful: I64,
     homes: I64,
+    prefixes: I64,
+    own_totals: I64,
+    own_bars: F64,
     parents: F64,
     cells: I64,
     most_bins: int,
@@ -166,7 +180,10 @@ def scan(
 
     `slots` has each row's node, or one past the last, whose bar is infinite.
     """
-    columns, state = (features, starts, rows, bins, traits), (running, stamps, bars, hopeful, homes)
+    columns, state = (
+        (features, starts, rows, bins, outlines, traits),
+        (running, bars, hopeful, homes, prefixes, own_totals, own_bars),
+    )
     room, limits, width = (
         (parents, cells, most_bins, work),
         rules_of(rules, 0.0),

@@ -9,7 +9,7 @@ from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.grower import LEFT, TREE, Grower, Lists
 from aangel.algos.trees.splits import BIN, FEATURE, ZERO_BIN, best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
-from aangel.base.arrays import I64, U16, U32, Array
+from aangel.base.arrays import I64, U16, U32, U64, Array
 from aangel.program import Stored
 
 _BUDGET_BYTES = 1 << 26
@@ -25,6 +25,13 @@ class Group(NamedTuple):
     starts: I64
     rows: U32
     bins: U16
+    outlines: Array
+
+    @classmethod
+    def of(cls, keys: U64, starts: I64, rows: U32, column_bins: U16, bins: Bins) -> "Group":
+        features, outlines = bins.keys.searchsorted(keys), np.empty((len(keys), 2), np.int32)
+        kernels.outline(features, starts, column_bins, bins.traits, outlines)
+        return cls(features, starts, rows, column_bins, outlines)
 
     def places(self, features: Array) -> tuple[Array, Array]:
         """Which of these features are here, and where."""
@@ -94,20 +101,18 @@ class ColumnSearch:
         )
         found = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
         features, only = self._wanted(grower.lists(nodes))
+        stretches = np.empty((2, kernels.STRETCH * grower.width), np.int64)
+        state: Any = (
+            np.zeros_like(totals),
+            np.full(count, np.inf),
+            *np.zeros((2, count), np.int64),
+        )
+        state += (*stretches, np.empty(kernels.STRETCH), np.zeros(count))
         for group in self._groups:
             here, places = (
                 (None, np.arange(len(group.features)))
                 if features is None
                 else group.places(features)
-            )
-            stamps, hopeful, homes = np.zeros((3, count), np.int64)
-            state: Any = (
-                np.zeros_like(totals),
-                stamps,
-                np.full(count, np.inf),
-                hopeful,
-                homes,
-                np.zeros(count),
             )
             columns: Any = (*group, bins.traits, places, only[here] if len(only) else only)
             room: Any = (self._cells, bins.most_bins, self._work, found)
@@ -138,7 +143,7 @@ class ColumnSearch:
                     grower.width,
                     self._bins.traits,
                 ),
-                *(*group[1:], self._row_nodes, self._marks, movers),
+                *(*group[1:4], self._row_nodes, self._marks, movers),
             )
         return movers
 

@@ -52,8 +52,8 @@ def add_row(sums: I64, at: Any, terms: I64Matrix, row: Any, classes: I32, width:
     if width == 1:
         sums[np.uint64(at)] += terms[row, 0]
     else:
-        sums[np.uint64(at + (classes[row] if len(classes) else 0))] += terms[row, 0]
-        sums[np.uint64(at + width - 1)] += terms[row, 1]
+        sums[np.uint64(at) + np.uint64(classes[row] if width > 2 else 0)] += terms[row, 0]
+        sums[np.uint64(at) + np.uint64(width - 1)] += terms[row, 1]
 
 
 @helper

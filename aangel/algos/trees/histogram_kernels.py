@@ -24,7 +24,7 @@ from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
 NODE, TREE, FIRST, STOP = range(4)
-_AHEAD = 24
+_AHEAD = 40
 _FEW_COLUMNS = 4
 
 

@@ -152,15 +152,14 @@ class Preparation:
             )
             for place in range(len(blocks))
         )
-        groups: Stored[Group] = worker.stored()
+        groups: Stored[Any] = worker.stored()
         facts, cut = [], (self._rows, plan.max_bin, self._features.categorical)
         async for columns in transposed(worker, parts, entries, to_all, cut):
             facts.append(columns.facts())
-            await groups.append(Group(columns.keys.view(np.int64), *columns[1:4]))
+            await groups.append(columns[:4])
         bins = await self._bins(facts, to_all, None, 1)
         for place, group in enumerate(groups.skim()):
-            features = bins.keys.searchsorted(group.features.view(np.uint64))
-            await groups.replace(place, group._replace(features=features))
+            await groups.replace(place, await worker.compute(functools.partial(Group.of, *group), bins))
         return bins, ColumnSearch(team, bins, groups, plan.width)
 
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:

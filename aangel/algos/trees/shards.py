@@ -26,6 +26,8 @@ from aangel.base.arrays import (
 from aangel.base.kernel import helper, kernel
 from aangel.data.rows import Rows
 
+_CACHE_LINE = 64
+
 
 class Shard(NamedTuple):
     by_row: Array
@@ -112,9 +114,15 @@ def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
 
 
 def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:
-    by_row, lengths, cells = map(np.concatenate, zip(*parts, strict=True))
-    by_column = np.concatenate([part[0].T.copy() for part in parts], axis=1)
-    return Shard(by_row, by_column, np.concatenate([[0], lengths.cumsum()]), cells)
+    dense, lengths, cells = zip(*parts, strict=True)
+    height, width = sum(map(len, dense)), dense[0].shape[1]
+    # Reading a row should touch one line of the cache.
+    stride = width if width > _CACHE_LINE else 1 << max(0, width - 1).bit_length()
+    room = np.zeros(height * stride + _CACHE_LINE, np.uint8)
+    by_row = room[-room.ctypes.data % _CACHE_LINE :][: height * stride].reshape(height, stride)
+    np.concatenate(dense, out=by_row[:, :width])
+    by_column = np.concatenate([each.T.copy() for each in dense], axis=1)
+    return Shard(by_row, by_column, np.concatenate([[0], *lengths]).cumsum(), np.concatenate(cells))
 
 
 @helper
