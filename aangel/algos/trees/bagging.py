@@ -7,6 +7,7 @@ import numpy as np
 from aangel.algos.trees import chance, gain
 from aangel.algos.trees.ensemble import Ensemble, joined
 from aangel.algos.trees.finishing import finished
+from aangel.algos.trees.gain import CLASS_BITS, add_terms, row_terms
 from aangel.algos.trees.grower import Grower
 from aangel.algos.trees.job import TreeJob
 from aangel.algos.trees.loading import Labelled, load
@@ -15,8 +16,8 @@ from aangel.algos.trees.options import OPTIONS, DecisionTreeOptions, ForestOptio
 from aangel.algos.trees.predictor import Predictor
 from aangel.algos.trees.preparation import Plan
 from aangel.algos.trees.team import TREES
-from aangel.algos.trees.terms import NO_CLASSES, Terms, rules_for
-from aangel.base.arrays import I32, I64, Array, Bytes, I64Matrix
+from aangel.algos.trees.terms import Terms, rules_for
+from aangel.base.arrays import I64, Array, Bytes, I64Matrix
 from aangel.base.kernel import kernel
 from aangel.program import Worker
 
@@ -76,7 +77,7 @@ class Forest:
         per_node = options.features_per_node(
             features, "sqrt" if is_forest and self._classes else "all"
         )
-        self._shape = job.shape(options.max_depth, options.max_leaves, features, per_node)
+        job.shape(options.max_depth, options.max_leaves, features, per_node)
         centre = job.earlier["base"][0] if job.earlier else job.steady_mean()
         self.base = np.zeros(self._classes) if self._classes else np.array([centre])
         await self._quantise_rows()
@@ -103,9 +104,8 @@ class Forest:
         draws = len(self._limits)
         self._units = packing.units(draws * sizes, draws * total)
         whole_weights = np.ceil(weights / self._units[1]).astype(np.int64)
-        self._row_words = np.stack([whole_weights, (whole_weights << packing.count_bits)], axis=1)
-        self._row_classes = job.labels.astype(np.int32) if self._classes else NO_CLASSES
         if self._classes:
+            self._once = np.stack([job.labels.astype(np.int64), whole_weights], axis=1)
             assert job.targets.class_totals is not None and job.targets.class_weights is not None
             shares = job.targets.class_totals * job.targets.class_weights
             self._prior = (shares / shares.sum()).round(6)
@@ -114,9 +114,8 @@ class Forest:
                 squared_weights * (1 - (self._prior**2).sum()),
             )
         else:
-            self._row_words[:, 0] = np.rint(
-                offsets * whole_weights * (self._units[1] / self._units[0])
-            )
+            outputs = np.rint(offsets * whole_weights * (self._units[1] / self._units[0]))
+            self._once = np.stack([outputs.astype(np.int64), whole_weights], axis=1)
         self._rules = rules_for(
             options, packing, self._units, total / job.targets.rows, squares / total
         )
@@ -129,26 +128,19 @@ class Forest:
         job, seeds = self._job, self._job.seeds(numbers)
         terms = await job.worker.compute(self._terms, seeds)
         terms = terms._replace(totals=await job.team.total(terms.totals))
-        return await job.worker.compute(
-            self._finish, await job.grow(self._shape, terms, seeds, every_row=False)
-        )
+        return await job.worker.compute(self._finish, await job.grow(terms, seeds, every_row=False))
 
     def _drawn(self, seed: int, numbers: I64) -> Array:
         return chance.drawn_rows(~seed, numbers, self._limits)
 
     def _terms(self, seeds: I64) -> Terms:
-        words = np.empty((len(seeds), *self._row_words.shape), np.int64)
+        words = np.empty((len(seeds), len(self._once), 1 if self._classes else 2), np.int64)
         totals = np.zeros((len(seeds), max(1, self._classes) + 1), np.int64)
         for tree, seed in enumerate(seeds.tolist()):
-            _repeat_rows(
-                self._row_words,
-                self._drawn(seed, self._job.numbers),
-                self._row_classes,
-                words[tree],
-                totals[tree],
-            )
+            times = self._drawn(seed, self._job.numbers)
+            _repeat_rows(self._once, times, self._job.packing.count_bits, words[tree], totals[tree])
         by_tree = (np.tile(each, (len(seeds), 1)) for each in (self._units, self._rules))
-        return Terms(words, self._row_classes, totals, *by_tree)
+        return Terms(words, totals, *by_tree)
 
     def _finish(self, grower: Grower) -> Ensemble:
         trees, _ = finished(grower, self._job.bins, np.zeros(len(grower.terms.words)))
@@ -198,12 +190,17 @@ class Forest:
 
 
 @kernel
-def _repeat_rows(once: I64Matrix, times: Bytes, classes: I32, words: I64Matrix, total: I64) -> None:
-    """A row counts once however often it is drawn."""
-    last = 0
+def _repeat_rows(
+    once: I64Matrix, times: Bytes, count_bits: int, words: I64Matrix, total: I64
+) -> None:
+    """`once` has each row's class or output, and its weight. It counts once however often drawn."""
     for row in range(len(times)):
-        words[row, 0] = once[row, 0] * times[row]
-        words[row, 1] = once[row, 1] * times[row] + int(once[row, 1] * times[row] > 0)
-        total[classes[row] if len(classes) else 0] += words[row, 0]
-        last += words[row, 1]
-    total[len(total) - 1] = last
+        weight = once[row, 1] * times[row]
+        if len(total) > 2:
+            words[row, 0] = (weight << CLASS_BITS) + once[row, 0] * (weight > 0)
+        else:
+            words[row, 0], words[row, 1] = (
+                once[row, 0] * times[row],
+                (weight << count_bits) + (weight > 0),
+            )
+        add_terms(total, 0, row_terms(words, row, len(total), count_bits), len(total))

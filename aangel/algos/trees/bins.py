@@ -111,6 +111,12 @@ class Bins:
         return int(self.traits[:, BINS].max(initial=1))
 
     @functools.cached_property
+    def owners(self) -> Array:
+        """For each bin of a histogram, its feature modulo 64."""
+        lengths = np.diff(self.traits[:, OFFSET], append=self.span * self.parts)
+        return (np.arange(len(lengths)) % 64).astype(np.uint8).repeat(lengths)
+
+    @functools.cached_property
     def _known(self) -> KeyMap:
         known = KeyMap(len(self.keys))
         known.add(self.keys)

@@ -16,7 +16,7 @@ from aangel.algos.trees.loading import load
 from aangel.algos.trees.options import BoostingOptions
 from aangel.algos.trees.preparation import Plan
 from aangel.algos.trees.quantiles import quantiles
-from aangel.algos.trees.terms import NO_CLASSES, Terms, quantise, rules_for
+from aangel.algos.trees.terms import Terms, quantise, rules_for
 from aangel.base.arrays import F32, I32, Array, F64Matrix
 from aangel.base.errors import InputError, JobError
 from aangel.base.kernel import kernel
@@ -77,7 +77,7 @@ class Booster:
         )
         features = len(job.bins.keys)
         per_tree = min(features, max(1, round(options.colsample_bytree * features)))
-        self._shape = job.shape(depth, options.max_leaves, per_tree, features)
+        job.shape(depth, options.max_leaves, per_tree, features)
         self._weights = _UNWEIGHTED if (job.weights == 1).all() else job.weights
         self._total_weight = await job.team.total(float(job.weights.sum()))
         self.base = await self._base()
@@ -102,7 +102,7 @@ class Booster:
         terms = await self._compute(self._terms, self._sums, work=8 * self._words.size)
         terms = terms._replace(totals=await job.team.total(terms.totals))
         seeds = chance.derived(job.seeds(step), np.arange(self._outputs))
-        grower = await job.grow(self._shape, terms, seeds, every_row=True)
+        grower = await job.grow(terms, seeds, every_row=True)
         if self.loss == "quantile":
             trees, ends, leaves = await self._compute(self._finish, grower)
             trees = await self._with_quantiles(trees, ends, leaves)
@@ -198,7 +198,7 @@ class Booster:
                 self._words[output],
                 totals[output],
             )
-        return Terms(self._words, NO_CLASSES, totals, np.array(units), np.array(rules))
+        return Terms(self._words, totals, np.array(units), np.array(rules))
 
     def _finish(self, grower: Grower) -> tuple[Ensemble, Array, Array]:
         trees, ends = finished(grower, self._job.bins, np.arange(self._outputs))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import I64, U32, U64, Array, Bytes
+from aangel.base.arrays import I64, U32, U64, Array, Bytes, I64Matrix
 from aangel.base.hashing import mixed
 from aangel.base.kernel import helper, kernel
 
@@ -16,14 +16,14 @@ _MOST_DRAWS = 12
 
 
 @helper
-def _word(seed: Any, number: Any) -> Any:
+def word_of(seed: Any, number: Any) -> Any:
     return mixed(np.uint64(seed) + (np.uint64(number) + np.uint64(1)) * np.uint64(_GOLDEN))
 
 
 def derived(seeds: Any, numbers: Any) -> I64:
     """A seed for each of these seeds and numbers."""
     words = (np.atleast_1d(each).astype(np.uint64) for each in (seeds, numbers))
-    return np.asarray(_word(*words)).view(np.int64)
+    return np.asarray(word_of(*words)).view(np.int64)
 
 
 def draw_limits(share: float, with_replacement: bool) -> U64:
@@ -38,7 +38,7 @@ def draw_limits(share: float, with_replacement: bool) -> U64:
 
 @helper
 def times_drawn(seed: Any, number: Any, limits: U64) -> int:
-    word, times = _word(seed, number) >> np.uint64(11), 0
+    word, times = word_of(seed, number) >> np.uint64(11), 0
     for limit in limits:
         times += word < limit
     return times
@@ -59,16 +59,19 @@ def drawn_rows(seed: Any, numbers: I64, limits: U64) -> Array:
 
 @helper
 def _swap(pool: U32, seed: int, place: int) -> None:
-    offset = (_word(seed, place) >> np.uint64(32)) * np.uint64(len(pool) - place) >> np.uint64(32)
+    offset = (word_of(seed, place) >> np.uint64(32)) * np.uint64(len(pool) - place) >> np.uint64(32)
     other = place + np.int64(offset)
     pool[place], pool[other] = pool[other], pool[place]
 
 
 @kernel
-def draw_features(seeds: I64, firsts: I64, stops: I64, pool: U32, drawn: U32) -> None:
+def draw_features(
+    seeds: I64, firsts: I64, stops: I64, pool: U32, drawn: U32, spans: I64Matrix
+) -> None:
     """For each seed, the places `first` to `stop` of its own shuffle. `pool` is left as it was."""
     written = 0
     for at in range(len(seeds)):
+        spans[at, 0], spans[at, 1] = written, written + stops[at] - firsts[at]
         for place in range(stops[at]):
             _swap(pool, seeds[at], place)
         for place in range(firsts[at], stops[at]):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees import gain
-from aangel.algos.trees.gain import add_row, node_score, rules_of, split_score
+from aangel.algos.trees.gain import add_terms, node_score, row_terms, rules_of, split_score
 from aangel.algos.trees.splits import (
     BIN,
     BINS,
@@ -37,7 +37,7 @@ STRETCH = 256
 @helper
 def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> int:
     """Add to `hopeful` the nodes in which some prefix of these rows passes the bar."""
-    slots, words, classes, totals, limits, width = tree
+    slots, words, totals, limits, width = tree
     running, bars, hopeful, homes, prefixes, own_totals, own_bars = state
     for first in range(0, len(rows), STRETCH):
         length, passed = min(STRETCH, len(rows) - first), 0
@@ -45,7 +45,7 @@ def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> in
             row = rows[np.uint64(len(rows) - 1 - first - at if backwards else first + at)]
             prefetch(rows, len(rows) + _AHEAD + first + at)  # Columns to come, which lie in order.
             slot = np.uint64(slots[row])
-            add_row(running, slot * np.uint64(width), words, row, classes, width)
+            add_terms(running, slot, row_terms(words, row, width, limits[4]), width)
             for word in range(width):
                 own, copy = slot * np.uint64(width) + np.uint64(word), np.uint64(at * width + word)
                 prefixes[copy], own_totals[copy] = running[own], totals[own]
@@ -86,7 +86,7 @@ def _scan(
 ) -> None:
     features, starts, rows, bins, outlines, traits = columns
     places, only = wanted
-    slots, words, classes, totals, limits, width = tree
+    slots, words, totals, limits, width = tree
     bars, hopeful, homes = state[1:4]
     parents, cells, most_bins, work = room
     for slot in range(len(found)):
@@ -115,20 +115,20 @@ def _scan(
         feature, own = features[column], traits[features[column]]
         # Rows of other nodes go to the first histogram, which nobody reads.
         for place in range(count):
-            homes[hopeful[place]] = (most_bins + place * own[BINS]) * width
+            homes[hopeful[place]] = most_bins + place * own[BINS]
         for entry in range(max(0, first), stop):
             row = rows[entry]
-            add_row(
+            add_terms(
                 cells,
-                homes[slots[row]] + np.int64(bins[entry]) * width,
-                words,
-                row,
-                classes,
+                homes[slots[row]] + bins[entry],
+                row_terms(words, row, width, limits[4]),
                 width,
             )
         for slot in hopeful[:count]:
             node = (totals[slot * width :], parents[slot], rules, width)
-            search_feature(cells[homes[slot] :], feature, own, node, True, work, found[slot])
+            search_feature(
+                cells[homes[slot] * width :], feature, own, node, True, work, found[slot]
+            )
             bars[slot], homes[slot] = _bar(parents[slot], found[slot], rules), 0
 
 
@@ -160,7 +160,6 @@ def scan(
     only: I64,
     slots: U16,
     words: I64Matrix,
-    classes: I32,
     totals: I64,
     rules: F64,
     running: I64,
@@ -193,7 +192,7 @@ def scan(
         _scan(
             columns,
             (places, only),
-            (slots, words, classes, totals, limits, 1),
+            (slots, words, totals, limits, 1),
             rules,
             state,
             room,
@@ -203,7 +202,7 @@ def scan(
         _scan(
             columns,
             (places, only),
-            (slots, words, classes, totals, limits, width),
+            (slots, words, totals, limits, width),
             rules,
             state,
             room,

@@ -6,7 +6,8 @@ import numpy as np
 
 from aangel.algos.trees import column_kernels as kernels
 from aangel.algos.trees.bins import Bins
-from aangel.algos.trees.grower import LEFT, TREE, Grower, Lists
+from aangel.algos.trees.grower import Grower, Lists
+from aangel.algos.trees.nodes import LEFT, TREE
 from aangel.algos.trees.splits import BIN, FEATURE, ZERO_BIN, best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
 from aangel.base.arrays import I64, U16, U32, U64, Array
@@ -95,7 +96,6 @@ class ColumnSearch:
         terms: Any = (
             slots.take(self._row_nodes[tree]),
             grower.terms.words[tree],
-            grower.terms.classes,
             totals,
             grower.terms.rules[tree],
         )

@@ -4,7 +4,8 @@ import numpy as np
 
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.ensemble import Ensemble
-from aangel.algos.trees.grower import LEFT, TREE, Grower
+from aangel.algos.trees.grower import Grower
+from aangel.algos.trees.nodes import LEFT, TREE
 from aangel.algos.trees.splits import BIN, CATEGORIES, FEATURE, LEFT_SUM, MISSING_LEFT
 from aangel.base.arrays import Array
 

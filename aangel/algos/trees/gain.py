@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import F64, I32, I64, I64Matrix
+from aangel.base.arrays import F64, I64, I64Matrix
 from aangel.base.intrinsics import multiply_add
 from aangel.base.kernel import helper
 
@@ -24,7 +24,7 @@ RULES = 11
 """A tree's rules, in the units of its sums. A gain must pass `LEAST_GAIN` by `TOLERANCE` times the
 node's score. `NOISE` is what a random split gains. A category is split off only from
 `CATEGORY_WEIGHT`, which also smooths its mean."""
-HALF_WORD = 32
+HALF_WORD, CLASS_BITS = 32, 14
 
 Rules = tuple[float, float, int, int, int, bool]
 
@@ -47,13 +47,28 @@ def output_of(word: Any, width: int) -> Any:
 
 
 @helper
-def add_row(sums: I64, at: Any, terms: I64Matrix, row: Any, classes: I32, width: int) -> None:
-    """To the sum that starts at word `at`. Of a row's class words only its own is not zero."""
-    if width == 1:
-        sums[np.uint64(at)] += terms[row, 0]
-    else:
-        sums[np.uint64(at) + np.uint64(classes[row] if width > 2 else 0)] += terms[row, 0]
-        sums[np.uint64(at) + np.uint64(width - 1)] += terms[row, 1]
+def row_terms(words: I64Matrix, row: Any, width: int, count_bits: int) -> tuple[Any, Any, Any]:
+    """What a row adds to one word of a sum, which word that is, and what it adds to the last.
+
+    A row of a class has one word: its weight above its class.
+    """
+    if width <= 2:
+        return words[row, 0], np.uint64(0), words[row, width - 1]
+    weight = words[row, 0] >> CLASS_BITS
+    return (
+        weight,
+        np.uint64(words[row, 0] & (1 << CLASS_BITS) - 1),
+        (weight << count_bits) + (weight > 0),
+    )
+
+
+@helper
+def add_terms(sums: I64, place: Any, terms: tuple[Any, Any, Any], width: int) -> None:
+    """To the sum at this place among `sums`."""
+    first = np.uint64(place) * np.uint64(width)
+    sums[first + terms[1]] += terms[0]
+    if width > 1:
+        sums[first + np.uint64(width - 1)] += terms[2]
 
 
 @helper
@@ -90,20 +105,24 @@ def split_score(sums: I64, at: Any, total: I64, total_at: Any, width: int, rules
     if width > 1:
         allowed &= min(left & (1 << count_bits) - 1, right & (1 << count_bits) - 1) >= least_rows
     lefts = rights = 0.0
-    for word in range(max(1, width - 1)):
-        own = sums[np.uint64(at + word)]
-        one, other = (
-            _shrunk(own, width, l1),
-            _shrunk(total[np.uint64(total_at + word)] - own, width, l1),
-        )
-        if width > 2 and entropy:
-            lefts, rights = lefts + _times_log(one), rights + _times_log(other)
-        else:
-            lefts, rights = lefts + one * one, rights + other * other
     if width > 2 and entropy:
+        for word in range(width - 1):
+            own = sums[np.uint64(at + word)]
+            lefts += _times_log(float(own))
+            rights += _times_log(float(total[np.uint64(total_at + word)] - own))
         score = lefts - _times_log(float(left_weight)) + (rights - _times_log(float(right_weight)))
-    else:
-        one, other = left_weight + l2, right_weight + l2
-        # One division, and a fused step that the compiler cannot arrange in two ways.
-        score = multiply_add(lefts, other, rights * one) / (one * other)
-    return score if allowed else -math.inf
+        return score if allowed else -math.inf
+    for word in range(max(1, width - 1)):
+        own, other = (
+            sums[np.uint64(at + word)],
+            total[np.uint64(total_at + word)] - sums[np.uint64(at + word)],
+        )
+        one, two = (
+            (float(own), float(other))
+            if width > 2
+            else (_shrunk(own, width, l1), _shrunk(other, width, l1))
+        )
+        lefts, rights = lefts + one * one, rights + two * two
+    one, two = left_weight + l2, right_weight + l2
+    # One division, and a fused step that the compiler cannot arrange in two ways.
+    return multiply_add(lefts, two, rights * one) / (one * two) if allowed else -math.inf

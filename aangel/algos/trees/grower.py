@@ -6,13 +6,23 @@ import numpy as np
 
 from aangel.algos.trees import chance, gain
 from aangel.algos.trees.gain import output_of, weight_of
+from aangel.algos.trees.nodes import (
+    DEPTH,
+    LEFT,
+    PARENT,
+    SEED,
+    TO_TRY,
+    TREE,
+    TRIED,
+    add_children,
+    note_splits,
+    open_nodes,
+)
 from aangel.algos.trees.splits import GAIN, LEFT_SUM, MOST_CATEGORIES, RANK
 from aangel.algos.trees.terms import Terms
 from aangel.base.arrays import I64, U32, Array, grown
 
-TREE, PARENT, DEPTH, SEED, TRIED, LEFT = range(6)
-"""A node's fields. `TRIED` counts the features that it has drawn. Its right child follows `LEFT`,
-which is 0 in a leaf."""
+_NO_LIMIT = 1 << 62
 
 
 class Shape(NamedTuple):
@@ -33,23 +43,31 @@ class Lists(NamedTuple):
 
 
 class Grower:
-    def __init__(self, shape: Shape, terms: Terms, seeds: I64, pool: U32) -> None:
-        """`pool` has the numbers of all features, for this grower alone while it works."""
-        self.shape, self.terms, self._pool = shape, terms, pool
-        self.count, self.width = len(seeds), terms.totals.shape[1]
-        self.nodes = np.zeros((self.count, LEFT + 1), np.int64)
-        self.nodes[:, TREE] = self.nodes[:, PARENT] = np.arange(self.count)
-        self.nodes[:, SEED], self.sums = seeds, terms.totals.copy()
-        fields = LEFT_SUM + self.width + MOST_CATEGORIES * shape.has_categories
-        self.splits = np.zeros((self.count, fields), np.int64)
-        self._count_bits = int(terms.rules[0, gain.COUNT_BITS])
-        self._priorities = np.full(self.count, np.inf)
-        self._by_tree = Lists(pool, np.tile([0, len(pool)], (self.count, 1)))
+    """One set of trees after another, in the same memory."""
+
+    def __init__(self, shape: Shape, width: int) -> None:
+        self.shape, self.width = shape, width
+        self._pool = np.arange(shape.features, dtype=np.uint32)
+        fields = LEFT_SUM + width + MOST_CATEGORIES * shape.has_categories
+        self.nodes, self.sums, self.splits = (
+            np.zeros((0, each), np.int64) for each in (LEFT + 1, width, fields)
+        )
+        self._priorities = np.zeros(0)
+
+    def begin(self, terms: Terms, seeds: I64) -> None:
+        shape, self.terms, self.count = self.shape, terms, len(seeds)
+        self.count_bits, roots = int(terms.rules[0, gain.COUNT_BITS]), slice(len(seeds))
+        self._make_room()
+        self.nodes[roots] = self.splits[roots] = 0
+        self.nodes[roots, TREE] = self.nodes[roots, PARENT] = np.arange(self.count)
+        self.nodes[roots, SEED], self.nodes[roots, TO_TRY] = seeds, shape.per_node
+        self.sums[roots], self._priorities[roots] = terms.totals, np.inf
+        self._by_tree = Lists(self._pool, np.tile([0, shape.features], (self.count, 1)))
         if shape.per_tree < shape.features:
             self._by_tree = self._drawn(
-                chance.derived(seeds, 2), np.zeros_like(seeds), shape.per_tree
+                seeds, np.zeros_like(seeds), np.full(self.count, shape.per_tree)
             )
-        self.open = self._splittable(np.arange(self.count if shape.features else 0))
+        self.open = self._opened(0, self.count if shape.features else 0)
         """The nodes whose best split is wanted next."""
 
     @property
@@ -57,31 +75,26 @@ class Grower:
         return self.shape.per_node < self.shape.features
 
     def weights(self, nodes: Array) -> Array:
-        return np.asarray(weight_of(self.sums[nodes, -1], self.width, self._count_bits))
+        return np.asarray(weight_of(self.sums[nodes, -1], self.width, self.count_bits))
 
-    def list_lengths(self, nodes: Array) -> Array:
-        """A node that finds no split in its draw tries as many features again."""
-        tried = self.nodes[nodes, TRIED]
-        return np.asarray(
-            np.minimum(np.maximum(tried, self.shape.per_node), self.shape.features - tried)
-        )
+    def longest_list(self) -> int:
+        """Of the features that an open node tries."""
+        return int(self.nodes[self.open, TO_TRY].max())
 
     def lists(self, nodes: Array) -> Lists:
         if not self.draws_by_node:
             return Lists(self._by_tree.features, self._by_tree.spans[self.nodes[nodes, TREE]])
         return self._drawn(
-            self.nodes[nodes, SEED], self.nodes[nodes, TRIED], self.list_lengths(nodes)
+            self.nodes[nodes, SEED], self.nodes[nodes, TRIED], self.nodes[nodes, TO_TRY]
         )
 
     def accept(self, found: Array) -> Array:
         """Take the best split of each open node. Returns the nodes that now get children."""
-        nodes, has_split = self.open, found[:, RANK] > 0
-        self.splits[nodes], again = found, nodes[:0]
-        if self.draws_by_node:
-            again = nodes[~has_split]
-            self.nodes[again, TRIED] += self.list_lengths(again)
-            again = again[self.nodes[again, TRIED] < self.shape.features]
-        parents = nodes[has_split]
+        again, has_split = np.empty_like(self.open), found[:, RANK] > 0
+        again = again[
+            : note_splits(self.open, found, self.shape.features, self.nodes, self.splits, again)
+        ]
+        parents = self.open[has_split]
         if self.shape.max_leaves:
             inherited = self._priorities[self.nodes[parents, PARENT]]
             self._priorities[parents] = np.minimum(
@@ -90,7 +103,11 @@ class Grower:
             parents = np.flatnonzero(
                 self._within_leaf_limit() & (self.nodes[: self.count, LEFT] == 0)
             )
-        self.open = np.concatenate([again, self._splittable(self._add_children(parents))])
+        first, self.count = self.count, self.count + 2 * len(parents)
+        self._make_room()
+        add_children(parents, first, self.shape.per_node, self.nodes, self.sums, self.splits)
+        children = self._opened(first, self.count)
+        self.open = np.concatenate([again, children]) if len(again) else children
         return parents
 
     def final_nodes(self) -> tuple[Array, Array, Array]:
@@ -122,12 +139,13 @@ class Grower:
             self.splits[nodes, GAIN].view(np.float64) * output_units**2 / weight_units
         )
 
-    def _drawn(self, seeds: I64, firsts: I64, lengths: Array | int) -> Lists:
-        stops = firsts + lengths
-        ends = (stops - firsts).cumsum()
-        drawn = np.empty(ends[-1], np.uint32)
-        chance.draw_features(seeds, firsts, stops, self._pool, drawn)
-        return Lists(drawn, np.stack([ends - (stops - firsts), ends], axis=1))
+    def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> Lists:
+        drawn, spans = (
+            np.empty((stops - firsts).sum(), np.uint32),
+            np.empty((len(seeds), 2), np.int64),
+        )
+        chance.draw_features(seeds, firsts, stops, self._pool, drawn, spans)
+        return Lists(drawn, spans)
 
     def _within_leaf_limit(self) -> Array:
         """Growing by the best gain first makes those splits whose weakest ancestor is strongest."""
@@ -139,34 +157,15 @@ class Grower:
         within[found[order[places + 1 < (self.shape.max_leaves or 0)]]] = True
         return within
 
-    def _add_children(self, parents: Array) -> Array:
-        first, self.count = self.count, self.count + 2 * len(parents)
+    def _make_room(self) -> None:
         if self.count > len(self.nodes):
+            tables = (self.nodes, self.sums, self.splits, self._priorities)
             self.nodes, self.sums, self.splits, self._priorities = (
-                grown(each, max(self.count, 256))
-                for each in (self.nodes, self.sums, self.splits, self._priorities)
+                grown(each, self.count) for each in tables
             )
-        children, both = np.arange(first, self.count), parents.repeat(2)
-        fields = self.nodes[first : self.count]
-        fields[:] = self.nodes[both]
-        fields[:, PARENT], fields[:, TRIED] = both, 0
-        fields[:, DEPTH] += 1
-        if self.draws_by_node:
-            fields[:, SEED] = chance.derived(fields[:, SEED], (children - first) % 2)
-        self.nodes[parents, LEFT] = children[::2]
-        lefts = self.sums[first : self.count : 2] = self.splits[
-            parents, LEFT_SUM : LEFT_SUM + self.width
-        ]
-        self.sums[first + 1 : self.count : 2] = self.sums[parents] - lefts
-        return children
 
-    def _splittable(self, nodes: Array) -> Array:
-        weights, rules = self.weights(nodes), self.terms.rules
-        can = weights >= 2 * rules[self.nodes[nodes, TREE], gain.LEAST_WEIGHT]
-        if self.shape.max_depth:
-            can &= self.nodes[nodes, DEPTH] < self.shape.max_depth
-        if self.width > 1:
-            can &= self.sums[nodes, -1] % (1 << self._count_bits) >= 2 * rules[0, gain.LEAST_ROWS]
-        if self.width > 2:
-            can &= self.sums[nodes, :-1].max(axis=1) < weights
-        return np.asarray(nodes[can])
+    def _opened(self, first: int, stop: int) -> I64:
+        opened, depth = np.empty(stop - first, np.int64), self.shape.max_depth or _NO_LIMIT
+        return opened[
+            : open_nodes(first, stop, self.nodes, self.sums, self.terms.rules, depth, opened)
+        ]

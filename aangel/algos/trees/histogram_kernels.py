@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.trees.gain import add_terms, row_terms
 from aangel.algos.trees.splits import BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
-    I32,
     I64,
     U32,
+    U64,
     ByteMatrix,
     Bytes,
     F64Matrix,
@@ -25,80 +26,87 @@ from aangel.base.kernel import helper, kernel
 
 NODE, TREE, FIRST, STOP = range(4)
 _AHEAD = 40
-_FEW_COLUMNS = 4
+_FEW_COLUMNS, _COLUMNS_AT_ONCE, _ROWS_AT_ONCE = 4, 17, 1024
+
+
+Terms = tuple[I64Matrix, int, int]
+"""The rows' words, the width, and the bits of a count."""
 
 
 @helper
-def _row_terms(terms: tuple[I64Matrix, I32, int], row: Any) -> tuple[Any, Any, Any]:
-    words, classes, width = terms
-    return words[row, 0], words[row, min(width, 2) - 1], np.uint64(classes[row] if width > 2 else 0)
-
-
-@helper
-def _add(cells: I64, at: Any, row_terms: tuple[Any, Any, Any], width: int) -> None:
-    first, last, own = row_terms
-    cells[at * np.uint64(width) + own] += first
-    if width > 1:
-        cells[at * np.uint64(width) + np.uint64(width - 1)] += last
+def _terms_of(terms: Terms, row: Any) -> tuple[Any, Any, Any]:
+    return row_terms(terms[0], row, terms[1], terms[2])
 
 
 @helper
 def _fill_by_row(
     cells: I64,
     rows: U32,
+    span: tuple[int, int],
     by_row: ByteMatrix,
     columns: U32,
     offsets: U32,
-    terms: tuple[I64Matrix, I32, int],
+    terms: Terms,
 ) -> None:
-    """Four rows at a time, which share the look-up of each column. They must divide by four."""
-    width = terms[2]
-    for first in range(0, len(rows), 4):
+    """Four rows at a time, which share the look-up of each column."""
+    width = terms[1]
+    for first in range(span[0], span[1], 4):
         for coming in rows[first + _AHEAD : first + _AHEAD + 4]:
             prefetch(by_row, coming)
             prefetch(terms[0], coming)
         a, b, c, d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
         of_a, of_b, of_c, of_d = (
-            _row_terms(terms, a),
-            _row_terms(terms, b),
-            _row_terms(terms, c),
-            _row_terms(terms, d),
+            _terms_of(terms, a),
+            _terms_of(terms, b),
+            _terms_of(terms, c),
+            _terms_of(terms, d),
         )
         for place in range(len(columns)):
             column, offset = columns[place], np.uint64(offsets[place])
-            _add(cells, offset + by_row[a, column], of_a, width)
-            _add(cells, offset + by_row[b, column], of_b, width)
-            _add(cells, offset + by_row[c, column], of_c, width)
-            _add(cells, offset + by_row[d, column], of_d, width)
+            add_terms(cells, offset + by_row[a, column], of_a, width)
+            add_terms(cells, offset + by_row[b, column], of_b, width)
+            add_terms(cells, offset + by_row[c, column], of_c, width)
+            add_terms(cells, offset + by_row[d, column], of_d, width)
 
 
 @helper
-def _fill(
-    cells: I64, rows: U32, features: U32, shard: Any, terms: tuple[I64Matrix, I32, int], room: Any
-) -> None:
-    by_row, by_column, starts, entries, traits = shard
-    width = terms[2]
+def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: Terms, room: Any) -> None:
+    by_row, by_column, starts, entries, presence, traits = shard
     columns, offsets, wanted = room
-    dense = 0
+    dense, sought, width = 0, np.uint64(0), terms[1]
     for feature in features:
-        if traits[feature, COLUMN] >= 0:
-            columns[dense], offsets[dense] = traits[feature, COLUMN], traits[feature, OFFSET]
-            dense += 1
+        columns[dense], offsets[dense] = traits[feature, COLUMN], traits[feature, OFFSET]
+        dense += traits[feature, COLUMN] >= 0
+        sought |= np.uint64(traits[feature, COLUMN] < 0) << np.uint64(feature & 63)
     done = 0 if dense < _FEW_COLUMNS else len(rows) // 4 * 4
-    _fill_by_row(cells, rows[:done], by_row, columns[:dense], offsets, terms)
+    # Some rows go through a few columns at a time, whose histograms fit the nearest cache.
+    turns = 1 + min(dense * width // _COLUMNS_AT_ONCE, dense // (2 * _FEW_COLUMNS))
+    for first in range(0, done, _ROWS_AT_ONCE):
+        for turn in range(turns):
+            own = slice(dense * turn // turns, dense * (turn + 1) // turns)
+            _fill_by_row(
+                cells,
+                rows,
+                (first, min(first + _ROWS_AT_ONCE, done)),
+                by_row,
+                columns[own],
+                offsets[own],
+                terms,
+            )
     for place in range(dense):
         bins, offset = by_column[columns[place]], np.uint64(offsets[place])
         for row in rows[done:]:
-            _add(cells, offset + bins[row], _row_terms(terms, row), width)
-    if dense < len(features) and len(entries):
-        some = len(features) < len(traits)
-        _mark(wanted, features[: len(features) * int(some)], traits, 1)
+            add_terms(cells, offset + bins[row], _terms_of(terms, row), width)
+    if sought and len(entries):
+        some = features[: len(features) * int(len(features) < len(traits))]
+        _mark(wanted, some, traits, 1)
         for row in rows:
-            for entry in range(starts[row], starts[row + 1]):
-                cell = entries[np.uint64(entry)]
-                if not some or wanted[cell]:
-                    _add(cells, np.uint64(cell), _row_terms(terms, row), width)
-        _mark(wanted, features[: len(features) * int(some)], traits, 0)
+            if presence[row] & sought:
+                for entry in range(starts[row], starts[row + 1]):
+                    cell = entries[np.uint64(entry)]
+                    if not len(some) or wanted[cell]:
+                        add_terms(cells, cell, _terms_of(terms, row), width)
+        _mark(wanted, some, traits, 0)
 
 
 @helper
@@ -137,9 +145,10 @@ def fill(
     by_column: ByteMatrix,
     starts: I64,
     entries: U32,
+    presence: U64,
     traits: I32Matrix,
     words: I64Cube,
-    classes: I32,
+    count_bits: int,
     first_row: int,
     width: int,
     columns: U32,
@@ -148,7 +157,7 @@ def fill(
     histograms: I64Matrix,
 ) -> None:
     """Job j adds to histogram j."""
-    shard, room = (by_row, by_column, starts, entries, traits), (columns, offsets, wanted)
+    shard, room = (by_row, by_column, starts, entries, presence, traits), (columns, offsets, wanted)
     for at in range(len(jobs)):
         job = jobs[at]
         rows, features = (
@@ -158,9 +167,9 @@ def fill(
         own = words[job[TREE]][first_row:]
         # A constant width gives the commonest case loops of its own.
         if width == 1:
-            _fill(histograms[at], rows, features, shard, (own, classes, 1), room)
+            _fill(histograms[at], rows, features, shard, (own, 1, 0), room)
         else:
-            _fill(histograms[at], rows, features, shard, (own, classes[first_row:], width), room)
+            _fill(histograms[at], rows, features, shard, (own, width, count_bits), room)
 
 
 @kernel
@@ -207,9 +216,10 @@ def fill_and_scan(
     by_column: ByteMatrix,
     starts: I64,
     entries: U32,
+    presence: U64,
     traits: I32Matrix,
     words: I64Cube,
-    classes: I32,
+    count_bits: int,
     columns: U32,
     offsets: U32,
     wanted: Bytes,
@@ -220,14 +230,14 @@ def fill_and_scan(
     found: I64Matrix,
 ) -> None:
     """One node after another in one histogram, which stays in the cache however many they are."""
-    shard, room = (by_row, by_column, starts, entries, traits), (columns, offsets, wanted)
+    shard, room = (by_row, by_column, starts, entries, presence, traits), (columns, offsets, wanted)
     for at in range(len(jobs)):
         job, width = jobs[at], totals.shape[1]
         rows, features = (
             order[spans[job[NODE], 0] : spans[job[NODE], 1]],
             lists[job[FIRST] : job[STOP]],
         )
-        _fill(cells, rows, features, shard, (words[job[TREE]], classes, width), room)
+        _fill(cells, rows, features, shard, (words[job[TREE]], width, count_bits), room)
         _scan(
             cells,
             0,

@@ -10,11 +10,14 @@ import numpy as np
 
 from aangel.algos.trees import histogram_kernels as kernels
 from aangel.algos.trees.bins import Bins
-from aangel.algos.trees.grower import LEFT, PARENT, TREE, Grower
+from aangel.algos.trees.gain import weight_of
+from aangel.algos.trees.grower import Grower
+from aangel.algos.trees.nodes import LEFT, PARENT, TREE
 from aangel.algos.trees.shards import Placement, Shard
 from aangel.algos.trees.splits import BINS, best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
-from aangel.base.arrays import I64, Array, grown
+from aangel.base.arrays import I64, Array, I64Matrix, grown
+from aangel.base.kernel import kernel
 from aangel.program import DenseTable, Part, Stored
 
 _BUDGET_BYTES = 1 << 26
@@ -55,6 +58,39 @@ def find_splits(part: Part, traits: Array, *fields: Any) -> Array:
     return found
 
 
+@kernel
+def _plan_moves(
+    wanted: I64,
+    nodes: I64Matrix,
+    sums: I64Matrix,
+    count_bits: int,
+    room: int,
+    first_home: int,
+    homes: I64,
+    filled: I64,
+    moves: I64Matrix,
+) -> int:
+    """Returns how many nodes to fill, or -1 if more than `room`. Siblings come together."""
+    count, last_parent, width = 0, -1, sums.shape[1]
+    for node in wanted:
+        parent = nodes[node, PARENT]
+        if not homes[parent]:
+            filled[count], moves[count, 1], count = node, 0, count + 1
+        elif parent != last_parent:
+            left, last_parent = nodes[parent, LEFT], parent
+            lighter = weight_of(sums[left + 1, width - 1], width, count_bits) < weight_of(
+                sums[left, width - 1], width, count_bits
+            )
+            filled[count], moves[count, 1], count = left + lighter, homes[parent], count + 1
+    if count > room:
+        return -1
+    for at in range(count):
+        homes[filled[at]] = moves[at, 0] = first_home + at
+        if moves[at, 1]:
+            homes[2 * nodes[nodes[filled[at], PARENT], LEFT] + 1 - filled[at]] = moves[at, 1]
+    return count
+
+
 class HistogramSearch:
     _table: DenseTable
     _grower: Grower
@@ -77,7 +113,7 @@ class HistogramSearch:
         )
         features = len(bins.keys)
         self._room: Any = (
-            *np.empty((2, features), np.uint32),
+            *np.empty((2, features + 1), np.uint32),
             np.zeros(bins.span * bins.parts, np.uint8),
         )
         self._work = work_room(bins.most_bins, width)
@@ -101,7 +137,7 @@ class HistogramSearch:
 
     async def find(self) -> Array:
         grower = self._grower
-        self._homes = grown(self._homes, len(grower.nodes))
+        self._homes = grown(self._homes, grower.count)
         if not grower.draws_by_node and (plan := self._plan()):
             return await self._search(*plan, grower.open)
         fused = self._team.alone and len(self._shards) == 1
@@ -125,20 +161,21 @@ class HistogramSearch:
 
     def _plan(self) -> tuple[Array, Array] | None:
         """The nodes to fill and their moves, if there is room to keep them."""
-        grower, homes = self._grower, self._homes
-        parents = grower.nodes[grower.open, PARENT]
-        inherits = homes[parents] > 0
-        parents = np.unique(parents[inherits])
-        lefts = grower.nodes[parents, LEFT]
-        right_is_lighter = grower.weights(lefts + 1) < grower.weights(lefts)
-        filled = np.concatenate([lefts + right_is_lighter, grower.open[~inherits]])
-        if len(filled) > min(self._new_rows, self._new_rows + self._kept_rows - self._next_home):
+        grower, room = (
+            self._grower,
+            min(self._new_rows, self._new_rows + self._kept_rows - self._next_home),
+        )
+        if len(grower.open) > 2 * room:
             return None
-        moves = np.zeros((len(filled), 2), np.int64)
-        homes[filled] = moves[:, 0] = np.arange(self._next_home, self._next_home + len(filled))
-        homes[lefts + ~right_is_lighter] = moves[: len(parents), 1] = homes[parents]
-        self._next_home += len(filled)
-        return filled, moves
+        filled, moves = (
+            np.empty(len(grower.open), np.int64),
+            np.empty((len(grower.open), 2), np.int64),
+        )
+        tree = (grower.open, grower.nodes, grower.sums, grower.count_bits)
+        if (count := _plan_moves(*tree, room, self._next_home, self._homes, filled, moves)) < 0:
+            return None
+        self._next_home += count
+        return filled[:count], moves[:count]
 
     def _jobs(self, nodes: Array) -> tuple[Array, Array]:
         lists, jobs = self._grower.lists(nodes), np.empty((len(nodes), 4), np.int64)
@@ -178,7 +215,7 @@ class HistogramSearch:
                 *shard,
                 self._bins.traits,
                 terms.words,
-                terms.classes,
+                self._grower.count_bits,
             )
             room: Any = (placement.rows.start, self._width, *self._room, histograms)
             kernels.fill(jobs, lists, *rows, *room)
@@ -193,7 +230,7 @@ class HistogramSearch:
             *shard,
             self._bins.traits,
             terms.words,
-            terms.classes,
+            self._grower.count_bits,
         )
         rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
         kernels.fill_and_scan(*self._jobs(nodes), *rows, *self._room, *rest)

@@ -41,7 +41,7 @@ class TreeJob:
             await self.team.working_rows(each) for each in own[1:]
         ]
         """Of the rows that this lane works on."""
-        self._pool = np.arange(len(self.bins.keys), dtype=np.uint32)
+        self._width = plan.width
         task = CLASSIFICATION if self.targets.classes else REGRESSION
         self._data = {**self.targets.summary(), "features": len(self.bins.keys), "task": task}
         if worker.rank == 0:
@@ -54,9 +54,12 @@ class TreeJob:
 
     def shape(
         self, max_depth: int | None, max_leaves: int | None, per_tree: int, per_node: int
-    ) -> Shape:
+    ) -> None:
         has_categories = bool(self.bins.traits[:, IS_CATEGORY].any())
-        return Shape(len(self.bins.keys), has_categories, max_depth, max_leaves, per_tree, per_node)
+        shape = Shape(
+            len(self.bins.keys), has_categories, max_depth, max_leaves, per_tree, per_node
+        )
+        self._grower = Grower(shape, self._width)
 
     def seeds(self, trees: Any) -> I64:
         """For the trees of these numbers, counted from after those of an initial model."""
@@ -65,10 +68,10 @@ class TreeJob:
             np.add(trees, self.earlier.get("trees", 0)),
         )
 
-    async def grow(self, shape: Shape, terms: Terms, seeds: I64, every_row: bool) -> Grower:
-        grower = Grower(shape, terms, seeds, self._pool)
-        await self.team.grow(grower, self.search, every_row)
-        return grower
+    async def grow(self, terms: Terms, seeds: I64, every_row: bool) -> Grower:
+        self._grower.begin(terms, seeds)
+        await self.team.grow(self._grower, self.search, every_row)
+        return self._grower
 
     def steady_mean(self) -> float:
         """The labels' mean, rounded so that the order of their sum does not show."""

@@ -148,7 +148,9 @@ class TreeModel(SupervisedModel):
         return Explainer(self._predictor, len(self._base))
 
     def _make_feed(self) -> Feed:
-        return self._feed_of(max(1024, _STEPS_PER_BATCH // len(self.trees_.roots)))
+        return self._feed_of(
+            max(1024, (_STEPS_PER_BATCH + len(self.trees_.lefts) // 6) // len(self.trees_.roots))
+        )
 
     @property
     def _explained_rows(self) -> int:

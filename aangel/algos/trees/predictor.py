@@ -20,7 +20,7 @@ from aangel.data.rows import Rows
 PLACE, THRESHOLD, LEFT, SET = range(4)
 """A node's fields. A leaf is its own left child. `SET` is where its categories are, or 0."""
 _LARGEST = float(np.finfo(np.float32).max)
-_BLOCK_CELLS, _MOST_BLOCK_ROWS, _GROUP = 1 << 16, 1024, 16
+_BLOCK_CELLS, _CELLS_PER_NODE, _GROUP = 1 << 14, 16, 16
 
 
 class Predictor:
@@ -62,7 +62,11 @@ class Predictor:
         self.add_laid_out(self.laid_out(rows), scores, slice(None))
 
     def add_laid_out(self, rows: tuple[Array, ...], scores: Array, trees: slice) -> None:
-        height = min(len(scores), _MOST_BLOCK_ROWS, max(_GROUP, _BLOCK_CELLS // self.width))
+        # Large trees are worth keeping in the cache for more rows than would stay there themselves.
+        cells = max(
+            _BLOCK_CELLS, min(_CELLS_PER_NODE * len(self.nodes) // len(self.trees.roots), 1 << 21)
+        )
+        height = min(len(scores), max(_GROUP, cells // self.width))
         block, at = np.zeros((max(1, height), self.width), np.float32), np.empty(_GROUP, np.int32)
         chosen = (self.trees.roots[trees], self.trees.tree_outputs[trees], self.trees.values)
         arguments: Any = (*rows, self.nodes, self.sets, *chosen, block, at, scores)

@@ -159,7 +159,9 @@ class Preparation:
             await groups.append(columns[:4])
         bins = await self._bins(facts, to_all, None, 1)
         for place, group in enumerate(groups.skim()):
-            await groups.replace(place, await worker.compute(functools.partial(Group.of, *group), bins))
+            await groups.replace(
+                place, await worker.compute(functools.partial(Group.of, *group), bins)
+            )
         return bins, ColumnSearch(team, bins, groups, plan.width)
 
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:

@@ -7,7 +7,8 @@ import numpy as np
 
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.edges import bin_of
-from aangel.algos.trees.grower import LEFT, TREE, Grower
+from aangel.algos.trees.grower import Grower
+from aangel.algos.trees.nodes import LEFT, TREE
 from aangel.algos.trees.splits import BIN, BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
 from aangel.base.arrays import (
     F32,
@@ -21,6 +22,7 @@ from aangel.base.arrays import (
     F32Matrix,
     I32Matrix,
     I64Matrix,
+    Scratch,
     grown,
 )
 from aangel.base.kernel import helper, kernel
@@ -37,6 +39,8 @@ class Shard(NamedTuple):
     starts: I64
     cells: U32
     """For each entry of the other features, its bin among those of all features."""
+    presence: U64
+    """For each row, bit f mod 64 is set if it has an entry for feature f."""
 
 
 @helper
@@ -110,11 +114,20 @@ def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
         rows.values,
     )
     _bin_rows(*old, bins.edge_starts, bins.edges, bins.traits, by_row, starts, cells)
-    return [by_row, np.diff(starts), cells[: starts[-1]].copy()]
+    cells, presence = cells[: starts[-1]].copy(), np.zeros(rows.height, np.uint64)
+    _note_presence(starts, bins.owners[cells], presence)
+    return [by_row, np.diff(starts), cells, presence]
+
+
+@kernel
+def _note_presence(starts: I64, owners: Bytes, presence: U64) -> None:
+    for row in range(len(presence)):
+        for owner in owners[starts[row] : starts[row + 1]]:
+            presence[row] |= np.uint64(1) << np.uint64(owner)
 
 
 def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:
-    dense, lengths, cells = zip(*parts, strict=True)
+    dense, lengths, cells, presence = zip(*parts, strict=True)
     height, width = sum(map(len, dense)), dense[0].shape[1]
     # Reading a row should touch one line of the cache.
     stride = width if width > _CACHE_LINE else 1 << max(0, width - 1).bit_length()
@@ -122,7 +135,13 @@ def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:
     by_row = room[-room.ctypes.data % _CACHE_LINE :][: height * stride].reshape(height, stride)
     np.concatenate(dense, out=by_row[:, :width])
     by_column = np.concatenate([each.T.copy() for each in dense], axis=1)
-    return Shard(by_row, by_column, np.concatenate([[0], *lengths]).cumsum(), np.concatenate(cells))
+    return Shard(
+        by_row,
+        by_column,
+        np.concatenate([[0], *lengths]).cumsum(),
+        np.concatenate(cells),
+        np.concatenate(presence),
+    )
 
 
 @helper
@@ -135,16 +154,17 @@ def _sparse_bin(starts: I64, cells: U32, row: Any, traits: I32) -> Any:
 
 
 @helper
-def _divide(rows: U32, last: Any, marks: Bytes, spare: U32, feature: Any, is_dense: bool) -> Any:
-    """Move the rows that go left to the front, and count them. The others go in `spare`."""
+def _divide(rows: U32, last: Any, marks: Bytes, divided: U32, feature: Any, is_dense: bool) -> Any:
+    """Rows that go left fill `divided` from the front, and the others from the back. So all stay in
+    order, up or down, which memory likes. Returns how many went left."""
     column, starts, cells, traits = feature
-    lefts = np.uint64(0)
-    for at in range(len(rows)):
-        row = rows[at]
+    front, back = np.uint64(0), np.uint64(len(rows) - 1)
+    for row in rows:
         found = np.int64(column[row]) if is_dense else _sparse_bin(starts, cells, row, traits)
-        rows[lefts], spare[np.uint64(at) - lefts] = row, row
-        lefts += np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
-    return lefts
+        left = np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
+        divided[front] = divided[back] = row
+        front, back = front + left, back + left - np.uint64(1)
+    return front
 
 
 @kernel
@@ -158,28 +178,32 @@ def _partition(
     starts: I64,
     cells: U32,
     marks: Bytes,
-    spare: U32,
     spans: I64Matrix,
     order: U32,
 ) -> None:
-    """Both children keep their rows ascending."""
+    """`order` has two halves, and children's rows go in the other one than their parent's."""
     for parent in parents:
         split, own = splits[parent], traits[splits[parent, FEATURE]]
         rows, column = order[spans[parent, 0] : spans[parent, 1]], own[COLUMN]
+        half, child = len(order) // 2, nodes[parent, LEFT]
+        first = spans[parent, 0] + (half if spans[parent, 0] < half else -half)
         mark_left(split, own, width, marks, 1)
         if column >= 0:
             lefts = _divide(
-                rows, split[BIN], marks, spare, (by_column[column], starts, cells, own), True
+                rows,
+                split[BIN],
+                marks,
+                order[first:],
+                (by_column[column], starts, cells, own),
+                True,
             )
         else:
-            lefts = _divide(rows, split[BIN], marks, spare, (marks, starts, cells, own), False)
+            lefts = _divide(
+                rows, split[BIN], marks, order[first:], (marks, starts, cells, own), False
+            )
         mark_left(split, own, width, marks, 0)
-        tail = rows[lefts:]
-        for at in range(len(tail)):
-            tail[at] = spare[at]
-        child, middle = nodes[parent, LEFT], spans[parent, 0] + np.int64(lefts)
-        spans[child, 0], spans[child, 1] = spans[parent, 0], middle
-        spans[child + 1, 0], spans[child + 1, 1] = middle, spans[parent, 1]
+        spans[child, 0], spans[child, 1] = first, first + np.int64(lefts)
+        spans[child + 1, 0], spans[child + 1, 1] = first + np.int64(lefts), first + len(rows)
 
 
 @kernel
@@ -198,20 +222,23 @@ class Placement:
 
     def __init__(self, first: int, height: int, most_bins: int) -> None:
         self.rows, self._marks = slice(first, first + height), np.zeros(most_bins, np.uint8)
-        self._all, self._spare = np.arange(height, dtype=np.uint32), np.empty(height, np.uint32)
+        self._all, self._scratch = np.arange(height, dtype=np.uint32), Scratch()
 
     def begin(self, words: Array, every_row: bool) -> None:
         """Without `every_row`, those that add nothing to a tree get no place in it."""
-        roots = [self._all if every_row else self._all[own[self.rows, -1] != 0] for own in words]
+        roots = [
+            self._all if every_row else np.flatnonzero(own[self.rows, -1] != 0) for own in words
+        ]
         ends = np.cumsum([*map(len, roots)])
-        self.order: U32 = np.concatenate(roots)
+        self.order: U32 = self._scratch("order", 2 * ends[-1], np.uint32)
+        np.concatenate(roots, out=self.order[: ends[-1]], casting="unsafe")
         self.spans = np.stack([np.append(0, ends[:-1]), ends], axis=1)
         """Of each node's rows in `order`."""
 
     def split(self, shard: Shard, traits: Array, grower: Grower, parents: I64) -> None:
-        self.spans = grown(self.spans, len(grower.nodes))
+        self.spans = grown(self.spans, grower.count)
         tree = (parents, grower.nodes, grower.splits, grower.width, traits)
-        _partition(*tree, *shard[1:], self._marks, self._spare, self.spans, self.order)
+        _partition(*tree, *shard[1:4], self._marks, self.spans, self.order)
 
     def note_leaves(self, grower: Grower, leaves: Array) -> None:
         _note_leaves(grower.nodes[: grower.count], self.spans, self.order, self.rows.start, leaves)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees import gain
-from aangel.algos.trees.gain import node_score, output_of, rules_of, split_score, weight_of
+from aangel.algos.trees.gain import Rules, node_score, output_of, rules_of, split_score, weight_of
 from aangel.base.arrays import F64, I32, I64, Array, Bytes
 from aangel.base.kernel import helper
 
@@ -22,11 +22,11 @@ MOST_CATEGORIES = 32
 OFFSET, BINS, ZERO_BIN, IS_CATEGORY, COLUMN = range(5)
 """A feature's traits. `COLUMN` is its place among the dense ones, or -1 if its zeros are absent."""
 
-_TINY = 1e-300
+_TINY, _LOWEST, _MAGNITUDE = 1e-300, -(1 << 63), (1 << 63) - 1
 
 
 def work_room(most_bins: int, width: int) -> I64:
-    return np.zeros(most_bins + 2 * width + 2 * MOST_CATEGORIES + 2, np.int64)
+    return np.zeros(most_bins * (width + 2) + width + 2 * MOST_CATEGORIES + 2, np.int64)
 
 
 def best_of(candidates: list[Array]) -> Array:
@@ -46,6 +46,12 @@ def as_bits(value: float) -> Any:
 @helper
 def as_float(bits: Any) -> Any:
     return np.int64(bits).view(np.float64)
+
+
+@helper
+def _ordered(value: float) -> Any:
+    """An integer that sorts as the float does."""
+    return as_bits(value) ^ (as_bits(value) >> 63 & _MAGNITUDE)
 
 
 @helper
@@ -107,6 +113,18 @@ def _claim(best: I64, feature: int, raw: float, penalty: float, parent: float, r
 
 
 @helper
+def _best_prefix(prefixes: I64, total: I64, width: int, limits: Rules, scores: I64) -> int:
+    """The first of the best. This loop takes several to an instruction."""
+    highest, best = _LOWEST, 0
+    for place in range(len(scores)):
+        scores[place] = _ordered(split_score(prefixes, place * width, total, 0, width, limits))
+        highest = max(highest, scores[place])
+    while scores[best] != highest:
+        best += 1
+    return best
+
+
+@helper
 def _by_threshold(
     cells: I64,
     filled: I64,
@@ -117,21 +135,23 @@ def _by_threshold(
     best: I64,
 ) -> None:
     total, parent, rules, width = node
-    left, with_missing, limits = work[:width], work[width:], rules_of(rules, 0.0)
-    has_missing = cells[missing * width + width - 1] != 0
-    top, top_place, missing_left = -math.inf, 0, False
+    limits, has_missing = rules_of(rules, 0.0), cells[missing * width + width - 1] != 0
+    count, left, prefixes = len(filled) - int(not has_missing), work[:width], work[width:]
+    scores = prefixes[count * width :]
     _clear(left, 0, width)
-    for place in range(len(filled) - int(not has_missing)):
-        _add(left, cells, filled[np.uint64(place)], width)
-        score = split_score(left, 0, total, 0, width, limits)
+    for place in range(count):
+        _add(left, cells, filled[place], width)
+        for word in range(width):
+            prefixes[np.uint64(place * width + word)] = left[word]
+    top, top_place, missing_left = -math.inf, 0, False
+    for side in range(int(count > 0) * (1 + int(has_missing))):
+        if side:
+            for place in range(count):
+                _add(prefixes[place * width :], cells, missing, width)
+        place = _best_prefix(prefixes, total, width, limits, scores[:count])
+        score = split_score(prefixes, place * width, total, 0, width, limits)
         if score > top:
-            top, top_place, missing_left = score, place, False
-        if has_missing:
-            for word in range(width):
-                with_missing[word] = left[word] + cells[missing * width + word]
-            score = split_score(with_missing, 0, total, 0, width, limits)
-            if score > top:
-                top, top_place, missing_left = score, place, True
+            top, top_place, missing_left = score, place, side == 1
     if _claim(best, feature, top - parent, 0.0, parent, rules):
         sums = best[LEFT_SUM:]
         _clear(sums, 0, width)

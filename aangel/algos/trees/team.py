@@ -71,7 +71,5 @@ def batches_of(grower: Grower, most_nodes: int) -> Iterator[Array]:
     """The open nodes in order, as many at a time as fit the budget."""
     nodes = grower.open
     if grower.draws_by_node:
-        most_nodes = min(
-            most_nodes, 1 + _MOST_LISTED_FEATURES // int(grower.list_lengths(nodes).max())
-        )
+        most_nodes = min(most_nodes, 1 + _MOST_LISTED_FEATURES // grower.longest_list())
     return (nodes[first : first + most_nodes] for first in range(0, len(nodes), most_nodes))

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from aangel.algos.trees import gain
-from aangel.algos.trees.gain import HALF_WORD
+from aangel.algos.trees.gain import CLASS_BITS, HALF_WORD
 from aangel.algos.trees.options import BoostingOptions, TreeOptions
-from aangel.base.arrays import F32, F64, I32, I64, Array, I64Matrix
+from aangel.base.arrays import F32, F64, I64, Array, I64Matrix
 from aangel.base.kernel import kernel
 
-NO_CLASSES: I32 = np.empty(0, np.int32)
 _MOST_ROWS_FOR_ONE_WORD = 1 << 22
 """With more, half a word would leave a typical row under 128 steps."""
 _CATEGORY_ROWS, _CATEGORY_L2 = 10, 10
@@ -22,8 +21,7 @@ class Terms(NamedTuple):
     """For each of several trees."""
 
     words: Array
-    """For each row: one word, or its output and its weight. All zero if the tree leaves it out."""
-    classes: I32
+    """For each row: what `gain.row_terms` reads. All zero if the tree leaves it out."""
     totals: Array
     """Over the rows of all lanes."""
     units: Array
@@ -46,7 +44,11 @@ class Packing(NamedTuple):
 
     def units(self, output_sizes: float, weights: float) -> tuple[float, float]:
         """Powers of two, so that rounding in these two sums over all rows does not show."""
-        bits = (HALF_WORD - 2, HALF_WORD - 1) if self.words == 1 else (60, 61 - self.count_bits)
+        bits = (
+            (HALF_WORD - 2, HALF_WORD - 1)
+            if self.words == 1
+            else (60, 61 - max(self.count_bits, CLASS_BITS))
+        )
         sums = (max(1.0001 * each, 1e-100) for each in (output_sizes, weights))
         one, other = (
             2.0 ** (math.frexp(total)[1] - own) for total, own in zip(sums, bits, strict=True)

@@ -1,0 +1,93 @@
+"""The table of a grower's nodes, and the steps that change it."""
+
+from typing import Any
+
+import numpy as np
+
+from aangel.algos.trees import gain
+from aangel.algos.trees.chance import word_of
+from aangel.algos.trees.gain import weight_of
+from aangel.algos.trees.splits import LEFT_SUM, RANK
+from aangel.base.arrays import I64, F64Matrix, I64Matrix
+from aangel.base.kernel import helper, kernel
+
+TREE, PARENT, DEPTH, SEED, TRIED, TO_TRY, LEFT = range(7)
+"""A node has tried `TRIED` features of its own shuffle, and goes on to `TO_TRY`. Its right child
+follows `LEFT`, which is 0 in a leaf."""
+
+
+@helper
+def _can_split(
+    node: Any, nodes: I64Matrix, sums: I64Matrix, rules: F64Matrix, max_depth: int
+) -> Any:
+    own, width = rules[nodes[node, TREE]], sums.shape[1]
+    count_bits = int(own[gain.COUNT_BITS])
+    weight = weight_of(sums[node, width - 1], width, count_bits)
+    can = nodes[node, DEPTH] < max_depth and weight >= 2 * own[gain.LEAST_WEIGHT]
+    if width > 1:
+        can &= sums[node, width - 1] & (1 << count_bits) - 1 >= 2 * own[gain.LEAST_ROWS]
+    for word in range(width - 1 if width > 2 else 0):
+        can &= sums[node, word] < weight
+    return can
+
+
+@kernel
+def open_nodes(
+    first: int,
+    stop: int,
+    nodes: I64Matrix,
+    sums: I64Matrix,
+    rules: F64Matrix,
+    max_depth: int,
+    opened: I64,
+) -> int:
+    """List those from `first` to `stop` that are large and mixed enough to split."""
+    count = 0
+    for node in range(first, stop):
+        opened[count] = node
+        count += _can_split(node, nodes, sums, rules, max_depth)
+    return count
+
+
+@kernel
+def note_splits(
+    searched: I64, found: I64Matrix, features: int, nodes: I64Matrix, splits: I64Matrix, again: I64
+) -> int:
+    """A node that found no split in its draw tries as many features again. Lists those."""
+    count = 0
+    for at in range(len(searched)):
+        node = searched[at]
+        for field in range(found.shape[1]):
+            splits[node, field] = found[at, field]
+        if not found[at, RANK] and nodes[node, TO_TRY] < features:
+            nodes[node, TRIED], nodes[node, TO_TRY] = (
+                nodes[node, TO_TRY],
+                min(2 * nodes[node, TO_TRY], features),
+            )
+            again[count], count = node, count + 1
+    return count
+
+
+@kernel
+def add_children(
+    parents: I64, first: int, per_node: int, nodes: I64Matrix, sums: I64Matrix, splits: I64Matrix
+) -> None:
+    for at in range(len(parents)):
+        parent, left = parents[at], first + 2 * at
+        nodes[parent, LEFT] = left
+        for side in range(2):
+            own = nodes[left + side]
+            own[TREE], own[PARENT], own[DEPTH] = (
+                nodes[parent, TREE],
+                parent,
+                nodes[parent, DEPTH] + 1,
+            )
+            own[SEED], own[TRIED], own[TO_TRY] = (
+                np.int64(word_of(~nodes[parent, SEED], side)),
+                0,
+                per_node,
+            )
+            own[LEFT] = splits[left + side, RANK] = 0
+        for word in range(sums.shape[1]):
+            sums[left, word] = splits[parent, LEFT_SUM + word]
+            sums[left + 1, word] = sums[parent, word] - sums[left, word]
