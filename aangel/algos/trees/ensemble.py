@@ -34,14 +34,11 @@ class Ensemble(NamedTuple):
 def joined(parts: Sequence[Ensemble]) -> Ensemble:
     if len(parts) == 1:
         return parts[0]
-    whole = Ensemble(*map(np.concatenate, zip(*parts, strict=True)))
-    ids, places = np.unique(whole.ids, return_inverse=True)
-    sizes, trees, used = (
-        np.array([len(getattr(part, name)) for part in parts]) for name in ("lefts", "roots", "ids")
-    )
-    firsts, splits = (sizes.cumsum() - sizes).astype(np.int32), np.flatnonzero(whole.lefts)
-    whole.lefts[splits] += firsts.repeat(sizes)[splits]
-    whole.features[splits] = places[
-        whole.features[splits] + (used.cumsum() - used).repeat(sizes)[splits]
-    ]
-    return whole._replace(ids=ids, roots=whole.roots + firsts.repeat(trees))
+    ids, first, shifted = np.unique(np.concatenate([part.ids for part in parts])), 0, []
+    for part in parts:
+        places = np.append(ids.searchsorted(part.ids), 0).astype(np.int32)
+        is_split = part.lefts > 0
+        lefts, features = (part.lefts + first) * is_split, places.take(part.features) * is_split
+        shifted.append(part._replace(roots=part.roots + first, lefts=lefts, features=features))
+        first += len(lefts)
+    return Ensemble(*map(np.concatenate, zip(*shifted, strict=True)))._replace(ids=ids)

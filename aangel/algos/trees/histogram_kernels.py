@@ -26,7 +26,7 @@ from aangel.base.kernel import helper, kernel
 
 NODE, TREE, FIRST, STOP = range(4)
 _AHEAD = 40
-_FEW_COLUMNS, _COLUMNS_AT_ONCE, _ROWS_AT_ONCE = 4, 17, 1024
+_FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 4, 17, 1024
 
 
 Terms = tuple[I64Matrix, int, int]
@@ -81,13 +81,13 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: Terms, room: 
     done = 0 if dense < _FEW_COLUMNS else len(rows) // 4 * 4
     # Some rows go through a few columns at a time, whose histograms fit the nearest cache.
     turns = 1 + min(dense * width // _COLUMNS_AT_ONCE, dense // (2 * _FEW_COLUMNS))
-    for first in range(0, done, _ROWS_AT_ONCE):
+    for first in range(0, done, ROWS_AT_ONCE):
         for turn in range(turns):
             own = slice(dense * turn // turns, dense * (turn + 1) // turns)
             _fill_by_row(
                 cells,
                 rows,
-                (first, min(first + _ROWS_AT_ONCE, done)),
+                (first, min(first + ROWS_AT_ONCE, done)),
                 by_row,
                 columns[own],
                 offsets[own],
@@ -100,12 +100,18 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: Terms, room: 
     if sought and len(entries):
         some = features[: len(features) * int(len(features) < len(traits))]
         _mark(wanted, some, traits, 1)
-        for row in rows:
-            if presence[row] & sought:
-                for entry in range(starts[row], starts[row + 1]):
-                    cell = entries[np.uint64(entry)]
-                    if not len(some) or wanted[cell]:
-                        add_terms(cells, cell, _terms_of(terms, row), width)
+        for first in range(0, len(rows), ROWS_AT_ONCE):
+            # Listing the rows first leaves no branch to guess among their reads from memory.
+            listed, count = columns, 0
+            for row in rows[first : first + ROWS_AT_ONCE]:
+                listed[np.uint64(count)] = row
+                count += presence[row] & sought != 0
+            for row in listed[:count]:
+                prefetch(entries, starts[row])
+            for row in listed[:count]:
+                for entry in range(max(0, starts[row]), starts[row + 1]):
+                    if not len(some) or wanted[entries[entry]]:
+                        add_terms(cells, entries[entry], _terms_of(terms, row), width)
         _mark(wanted, some, traits, 0)
 
 

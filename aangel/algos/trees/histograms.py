@@ -16,7 +16,7 @@ from aangel.algos.trees.nodes import LEFT, PARENT, TREE
 from aangel.algos.trees.shards import Placement, Shard
 from aangel.algos.trees.splits import BINS, best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
-from aangel.base.arrays import I64, Array, I64Matrix, grown
+from aangel.base.arrays import I64, Array, I64Matrix, Scratch, grown
 from aangel.base.kernel import kernel
 from aangel.program import DenseTable, Part, Stored
 
@@ -113,16 +113,17 @@ class HistogramSearch:
         )
         features = len(bins.keys)
         self._room: Any = (
-            *np.empty((2, features + 1), np.uint32),
+            *np.empty((2, max(features, kernels.ROWS_AT_ONCE) + 1), np.uint32),
             np.zeros(bins.span * bins.parts, np.uint8),
         )
-        self._work = work_room(bins.most_bins, width)
+        self._work, self._scratch = work_room(bins.most_bins, width), Scratch()
 
     async def open(self) -> None:
         shape = (self._new_rows + self._kept_rows, self._cells)
         if self._team.alone:
             self._own = Part(np.arange(shape[0]), np.zeros(shape, np.int64))
         else:
+            self._outgoing = np.empty((self._new_rows, self._cells), np.int64)
             tile = (shape[0], self._bins.span * self._width)
             self._table = await self._team.worker.dense_table(
                 "histograms", shape, np.int64, tile, sync="bsp"
@@ -154,7 +155,10 @@ class HistogramSearch:
 
     def leaves(self) -> Array:
         """For each tree, the node that each row ended in."""
-        leaves = np.empty((len(self._grower.terms.words), self._height), np.int32)
+        trees = len(self._grower.terms.words)
+        leaves = self._scratch("leaves", trees * self._height, np.int32).reshape(
+            trees, self._height
+        )
         for _, placement in self._placed():
             placement.note_leaves(self._grower, leaves)
         return leaves
@@ -193,7 +197,8 @@ class HistogramSearch:
         if self._team.alone:
             self._fill(*filling, self._own.values)
             return find_splits(self._own, traits, *request)
-        histograms = await self._team.worker.compute(self._fill, *filling, None)
+        histograms = self._outgoing[: len(filled)]  # The last push was applied before its search.
+        await self._team.worker.compute(self._fill, *filling, histograms)
         await self._table.push(histograms, clock=True, copy=False)
         return best_of(await self._table.run(find_splits, traits, *request))
 
@@ -203,11 +208,10 @@ class HistogramSearch:
             placement.split(shard, self._bins.traits, self._grower, parents)
             yield shard, placement
 
-    def _fill(self, jobs: Array, lists: Array, histograms: Array | None) -> Array:
+    def _fill(self, jobs: Array, lists: Array, histograms: Array) -> None:
         terms = self._grower.terms
-        histograms = (
-            np.zeros((len(jobs), self._cells), np.int64) if histograms is None else histograms
-        )
+        if not self._team.alone:
+            histograms.fill(0)
         for shard, placement in self._placed():
             rows: Any = (
                 placement.spans,
@@ -219,7 +223,6 @@ class HistogramSearch:
             )
             room: Any = (placement.rows.start, self._width, *self._room, histograms)
             kernels.fill(jobs, lists, *rows, *room)
-        return histograms
 
     def _search_in_turn(self, nodes: Array) -> Array:
         grower, ((shard, placement),) = self._grower, self._placed()
