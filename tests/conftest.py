@@ -5,6 +5,7 @@ import pytest
 
 import aangel
 import aangel.api
+from aangel.algos.catalogue import ALGORITHMS, imported
 from aangel.base.kernel import link_kernels
 from aangel.launch.cluster import EmbeddedCluster
 from benchmarks.inputs import SHARED
@@ -13,6 +14,9 @@ from tests.s3 import confine_s3_clients, s3, s3_head_start, s3_server  # noqa: F
 
 def pytest_sessionstart():
     confine_s3_clients()
+    for algorithm in ALGORITHMS.values():
+        imported(algorithm.program)
+        imported(algorithm.collect)
     link_kernels()  # So that no test's output depends on whether it ran first.
 
 

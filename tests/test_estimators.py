@@ -31,6 +31,29 @@ def test_sklearn_checks(estimator, check):
     check(estimator)
 
 
+_BINNED = "Bins and samples go by rows, so a row of weight 2 and two equal rows differ."
+
+
+@parametrize_with_checks(
+    [
+        *(
+            each(n_estimators=12, learning_rate=0.5)
+            for each in (aangel.GBDTClassifier, aangel.GBDTRegressor)
+        ),
+        *(
+            each(n_estimators=8)
+            for each in (aangel.RandomForestClassifier, aangel.RandomForestRegressor)
+        ),
+        aangel.DecisionTreeClassifier(),
+        aangel.DecisionTreeRegressor(),
+    ],
+    expected_failed_checks=lambda _: dict.fromkeys(EXEMPT, _BINNED),
+)
+@pytest.mark.filterwarnings("default")
+def test_sklearn_checks_of_trees(estimator, check):
+    check(estimator)
+
+
 @pytest.fixture(scope="module")
 def data():
     random = np.random.default_rng(0)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import aangel
@@ -85,3 +86,15 @@ def test_many_lanes_cost_little_in_any_mode(shared, name):
     assert loss(threads=64) <= 1.03 * alone
     assert max(loss(threads=16, sync=mode) for mode in ("ssp", "asp", "dynsgd")) <= 1.03 * alone
     assert max(loss(threads=64, sync=mode) for mode in ("ssp", "asp", "dynsgd")) <= 1.08 * alone
+
+
+def test_boosting_on_adult(shared, tmp_path):
+    train, test = (shared / f"adult/adult_{part}.csv" for part in ("train", "test"))
+    succeed("train", "gbdt", train, "--label", "income", "--model", tmp_path / "m")
+    assert json.loads(succeed("evaluate", tmp_path / "m", test, "--json"))["auc"] >= 0.927
+
+
+def test_a_forest_on_covtype(shared):
+    frame = pd.read_csv(shared / "covtype/covtype.csv.gz")
+    model = aangel.RandomForestClassifier().fit(frame[frame.index % 5 > 0], label="Cover_Type")
+    assert model.evaluate(frame[::5])["accuracy"] >= 0.89
