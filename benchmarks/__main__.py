@@ -16,6 +16,8 @@ from benchmarks import (
     tables,
     traffic,
     training,
+    tree_hosts,
+    trees,
 )
 from benchmarks.measure import Result, console
 
@@ -45,6 +47,11 @@ BENCHMARKS = {
     "checkpoints": recovery.checkpoints,
     "restarts": recovery.restarts,
     "servers": recovery.servers,
+    "gbdt-table": trees.table,
+    "gbdt-wide": trees.wide,
+    "forest": trees.forest,
+    "gbdt-small": trees.small,
+    "gbdt-hosts": tree_hosts.four_workers,
     "spark": training.spark,
 }
 

@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -24,14 +24,20 @@ REAL = {
     "agaricus": ("agaricus/agaricus.txt.train", "agaricus/agaricus.txt.test"),
     "reuters-acq": ("reuters-acq/small_train.dat", "reuters-acq/small_test.dat"),
 }
+_TABLES = {
+    "adult": (("adult_train.csv", "adult_test.csv"), "income", {}),
+    "covtype": (("covtype.csv.gz",), "Cover_Type", {}),
+    "higgs": (("binary.train", "binary.test"), 0, {"sep": "\t", "header": None}),
+    "housing": (("housing.csv",), "median_house_value", {}),
+}
 
 
 class Split(NamedTuple):
-    """Labels are 0 and 1."""
+    """Sparse rows, an array or a data frame. Two classes have the labels 0 and 1."""
 
-    x: sp.csr_matrix
+    x: Any
     y: np.ndarray
-    test_x: sp.csr_matrix
+    test_x: Any
     test_y: np.ndarray
 
 
@@ -64,17 +70,62 @@ def workload(name: str, scale: float = 1) -> dict:
     return generators()[name](np.random.default_rng(SEED), scale)
 
 
+def _cut(x, y, cut: int) -> Split:
+    return Split(x[:cut], y[:cut], x[cut:], y[cut:])
+
+
+def _last_tenth_held_out(x, y) -> Split:
+    return _cut(x, y, len(y) * 9 // 10)
+
+
+def _every_fifth_held_out(x, y) -> Split:
+    held_out = np.arange(len(y)) % 5 == 0
+    return Split(x[~held_out], y[~held_out], x[held_out], y[held_out])
+
+
+def _sparse_workload(name: str, scale: float) -> Split:
+    def make():
+        made = workload(name, scale)
+        return made["x"], made["y"]
+
+    return _last_tenth_held_out(*_cached_matrix(f"{name}-{scale}-{SEED}", make))
+
+
+def table() -> Split:
+    """A synthetic dense table; the last tenth is held out."""
+    made = workload("table")
+    return _last_tenth_held_out(made["x"], made["y"])
+
+
+def wide() -> Split:
+    """Synthetic user profiles; the last tenth is held out."""
+    return _sparse_workload("wide", 1)
+
+
+def narrowed_wide() -> Split:
+    """The 50,000 commonest features of `wide`."""
+    x, y, test_x, test_y = wide()
+    kept = np.sort(np.argsort(-x.getnnz(axis=0), kind="stable")[:50_000])
+    return Split(x[:, kept], y, test_x[:, kept], test_y)
+
+
+def wide_file() -> Path:
+    """The training rows of `wide` as LIBSVM."""
+
+    def write(file):
+        x, y = wide()[:2]
+        for label, start, stop in zip(y, x.indptr, x.indptr[1:], strict=False):
+            entries = zip(x.indices[start:stop].tolist(), x.data[start:stop].tolist(), strict=True)
+            words = " ".join(f"{feature}:{value:.7g}" for feature, value in entries)
+            file.write(f"{int(label)} {words}\n".encode())
+
+    return cached(f"wide-1-{SEED}-train.svm", write)
+
+
 @functools.lru_cache(maxsize=1)
 def clicks(scale: float = 1) -> Split:
     """Synthetic click logs; the last tenth is held out."""
-
-    def make():
-        made = workload("clicks", scale)
-        return made["x"], made["y"]
-
-    x, y = _cached_matrix(f"clicks-{scale}-{SEED}", make)
-    cut = len(y) * 9 // 10
-    return Split(x[:cut], y[:cut], x[cut:], y[cut:])
+    return _sparse_workload("clicks", scale)
 
 
 def clicks_file(part: str, form: str, scale: float = 1) -> Path:
@@ -164,9 +215,29 @@ def reviews() -> Split:
         words = TfidfVectorizer(ngram_range=(1, 2), dtype=np.float32)
         return words.fit_transform(table["text"]), table["label"].to_numpy()
 
-    x, y = _cached_matrix("reviews", make)
-    held_out = np.arange(len(y)) % 5 == 0
-    return Split(x[~held_out], y[~held_out], x[held_out], y[held_out])
+    return _every_fifth_held_out(*_cached_matrix("reviews", make))
+
+
+def _labelled_frame(paths: list[Path], label: str | int, **reading) -> Split:
+    """From a training and a test file, or from one file with every fifth row held out."""
+    import pandas as pd
+
+    parts = [pd.read_csv(path, **reading) for path in paths]
+    x = pd.concat(parts, ignore_index=True)
+    texts = x.select_dtypes(exclude="number").columns
+    x = x.astype(dict.fromkeys(texts, "category"))
+    y = x.pop(label)
+    y = (y.cat.codes if label in texts else y).to_numpy()
+    x = x.rename(columns=str)
+    return _cut(x, y, len(parts[0])) if len(parts) > 1 else _every_fifth_held_out(x, y)
+
+
+def frames(name: str) -> Split:
+    """A real table as data frames, with its strings as categories."""
+    if name == "flights":
+        return _labelled_frame(flights_files(), "late")
+    files, label, reading = _TABLES[name]
+    return _labelled_frame([SHARED / "data" / name / file for file in files], label, **reading)
 
 
 def real_files(name: str) -> list[Path]:

@@ -1,12 +1,13 @@
 """Timing: contenders take turns, and each one's median counts."""
 
+import itertools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,11 @@ def timed(work: Callable[[], object], repeats: int = 1) -> Callable[[], float]:
         return (time.perf_counter() - start) / repeats
 
     return run
+
+
+def timed_each(predict: Callable, rows: Sequence) -> Callable[[], float]:
+    following = itertools.cycle(rows).__next__
+    return timed(lambda: predict(following()), len(rows))
 
 
 def race(contenders: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> dict[str, float]:

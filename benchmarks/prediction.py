@@ -1,7 +1,6 @@
 """Prediction in batches, row by row and from the command line."""
 
 import functools
-import itertools
 import warnings
 
 import numpy as np
@@ -9,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 import aangel
 from benchmarks import inputs
-from benchmarks.measure import AANGEL, against_fastest, output_of, race, timed
+from benchmarks.measure import AANGEL, against_fastest, output_of, race, timed, timed_each
 from benchmarks.training import MODEL, VW, VW_MODEL, train_command, vw_command
 
 _ROWS = 2000
@@ -21,11 +20,6 @@ def _same_model(ours) -> LogisticRegression:
     peer.coef_, peer.intercept_ = ours.coef_.astype(np.float32), ours.intercept_.astype(np.float32)
     peer.classes_, peer.n_features_in_ = ours.classes_, ours.n_features_in_
     return peer
-
-
-def _each(predict, rows):
-    following = itertools.cycle(rows).__next__
-    return timed(lambda: predict(following()), len(rows))
 
 
 def batches():
@@ -57,14 +51,14 @@ def one_row():
     lines = ["| " + " ".join(map(str, row.indices)) for row in matrices]
     times = race(
         {
-            "aangel": _each(ours.model_.predict_proba, mappings),
-            "scikit-learn": _each(_same_model(ours).predict_proba, matrices),
-            "Vowpal Wabbit": _each(vw.predict, lines),
+            "aangel": timed_each(ours.model_.predict_proba, mappings),
+            "scikit-learn": timed_each(_same_model(ours).predict_proba, matrices),
+            "Vowpal Wabbit": timed_each(vw.predict, lines),
         }
     )
     yield against_fastest("Predict clicks, one row at a time", times, 1)
     models = {"aangel": ours, "scikit-learn": _same_model(ours)}
-    times = race({who: _each(each.predict_proba, matrices) for who, each in models.items()})
+    times = race({who: timed_each(each.predict_proba, matrices) for who, each in models.items()})
     yield against_fastest("Predict clicks, estimator on one-row matrices", times, 1)
 
 
