@@ -10,7 +10,7 @@ demo: .venv/base
 
 # Without this variable, scikit-learn skips one of its estimator checks.
 test: .venv/test
-	SCIPY_ARRAY_API=1 $(BIN)/pytest
+	SCIPY_ARRAY_API=1 $(BIN)/pytest -n 2 --dist loadfile
 
 soak: .venv/test
 	$(BIN)/pytest -m soak

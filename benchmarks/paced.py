@@ -34,11 +34,9 @@ class Pace(NamedTuple):
 
 
 async def paced_training(worker, arguments):
-    (slowdown, bursts, step_s), compute, random = (
-        arguments["pace"],
-        worker.compute,
-        worker.random(9, 9),
-    )
+    (slowdown, bursts, step_s) = arguments["pace"]
+    compute = worker.compute
+    random = worker.random(9, 9)
     now, started = asyncio.get_running_loop().time, False
 
     async def paced(function, *values, **size):
@@ -91,10 +89,8 @@ def following(options, pace, seed, goal):
             observer, now = _Observer(client), asyncio.get_running_loop().time
             weights = await observer.table(STATE_TABLE, 2, rule=rule)
             intercepts = await observer.dense_table(INTERCEPT_TABLE, (1, 2), np.float64, rule=rule)
-            index, running = (
-                observer.index(keys),
-                asyncio.create_task(session.run(Submission(job, training.inputs, on_event))),
-            )
+            index = observer.index(keys)
+            running = asyncio.create_task(session.run(Submission(job, training.inputs, on_event)))
             running.add_done_callback(lambda _: started.set())
             await started.wait()
             began = now()

@@ -68,10 +68,8 @@ def _until_first_step(path: Path) -> float:
 def first_step():
     for form, read in READERS.items():
         path = numeric_file(form)
-        ours, theirs = (
-            functools.partial(_until_first_step, path),
-            timed(functools.partial(read, path)),
-        )
+        ours = functools.partial(_until_first_step, path)
+        theirs = timed(functools.partial(read, path))
         ours(), theirs()
         times = race({"aangel": ours, "pyarrow": theirs}, rounds=9)
         yield against_fastest(f"table, {form} to first step, warm process", times, 1 / 1.5)
@@ -116,10 +114,8 @@ def mixed():
         )
         frame = pd.read_csv(test)
         losses = [log_loss(frame[label], each.predict_proba(frame)) for each in (ours, theirs)]
-        note, sound = (
-            "log loss {:.4f} against {:.4f}".format(*losses),
-            losses[0] <= 1.01 * losses[1],
-        )
+        note = "log loss {:.4f} against {:.4f}".format(*losses)
+        sound = losses[0] <= 1.01 * losses[1]
         yield against_fastest(f"{name}, CSV to model", times, 2, note=note, sound=sound)
         for rows, ours_takes, repeats in (
             (frame, frame, 3),

@@ -104,10 +104,8 @@ async def _supervised(network, compute, workers, servers):
 async def _strike(supervisor, random, moments):
     for pause_s in np.diff([0, *sorted(moments)]):
         await asyncio.sleep(pause_s)
-        name, kind = (
-            random.choice(list(supervisor.nodes)),
-            random.choice(["kill", "kill", "cut", "host"]),
-        )
+        name = random.choice(list(supervisor.nodes))
+        kind = random.choice(["kill", "kill", "cut", "host"])
         host = supervisor.nodes[name].host
         if name not in host.processes:
             continue

@@ -74,7 +74,7 @@ def coin_flips(random, margins) -> np.ndarray:
 
 
 def fingerprint(model):
-    return model.weights_.tobytes(), model.intercept_.tobytes(), model.history_
+    return {name: each.tobytes() for name, each in model._arrays.items()}, model.history_
 
 
 def nodes_of(role, parent=None):

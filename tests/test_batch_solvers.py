@@ -206,9 +206,7 @@ def test_reaching_the_default_ceiling_is_a_warning(problem):
 
 def test_defaults_fit_hundreds_of_correlated_columns():
     random = np.random.default_rng(0)
-    x, weights = (
-        random.normal(size=(3000, 1)) + 0.2 * random.normal(size=(3000, 600)),
-        random.normal(size=600),
-    )
+    x = random.normal(size=(3000, 1)) + 0.2 * random.normal(size=(3000, 600))
+    weights = random.normal(size=600)
     y = x @ (weights - weights.mean()) + random.normal(size=3000)
     assert aangel.LinearRegression().fit(x[:2250], y[:2250]).score(x[2250:], y[2250:]) > 0.93

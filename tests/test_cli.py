@@ -106,7 +106,7 @@ def test_bad_input_gets_one_message_and_harms_no_model(folder, text, flags, mess
         ("train logistic good --model good", "good exists and is not an aangel model"),
         ("train logistic good --model no/m", "folder does not exist"),
         ("train logistic good --model .", "it is a folder"),
-        ("train forest good --model m", "invalid choice"),
+        ("train jungle good --model m", "invalid choice"),
         ("predict model good --output good", "one of the inputs"),
         ("predict model good --output model", "one of the inputs"),
         ("predict good model", "good is not an aangel model"),

@@ -31,7 +31,15 @@ def test_sklearn_checks(estimator, check):
     check(estimator)
 
 
-_BINNED = "Bins and samples go by rows, so a row of weight 2 and two equal rows differ."
+def _tree_exemptions(estimator):
+    name, exempt = type(estimator).__name__, {}
+    if name.startswith("RandomForest"):
+        exempt |= dict.fromkeys(EXEMPT, "Two equal rows are drawn apart, a row of weight 2 whole.")
+    if name == "GBDTRegressor":
+        exempt |= dict.fromkeys(EXEMPT, "Rounding to integers settles exact ties differently.")
+    if name in ("RandomForestClassifier", "DecisionTreeClassifier"):
+        exempt["check_class_weight_classifiers"] = "Weights cannot sway leaves of one class."
+    return exempt
 
 
 @parametrize_with_checks(
@@ -47,7 +55,7 @@ _BINNED = "Bins and samples go by rows, so a row of weight 2 and two equal rows 
         aangel.DecisionTreeClassifier(),
         aangel.DecisionTreeRegressor(),
     ],
-    expected_failed_checks=lambda _: dict.fromkeys(EXEMPT, _BINNED),
+    expected_failed_checks=_tree_exemptions,
 )
 @pytest.mark.filterwarnings("default")
 def test_sklearn_checks_of_trees(estimator, check):

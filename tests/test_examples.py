@@ -19,10 +19,8 @@ EXAMPLES = ROOT / "examples"
 def test_the_factorization_machine_learns_what_no_linear_model_can(tmp_path, where):
     script, random = EXAMPLES / "factorization_machine.py", np.random.default_rng(0)
     assert len(script.read_text().splitlines()) < 100
-    pairs, tastes = (
-        random.integers(50, size=(30_000, 2)) + np.array([0, 50]),
-        random.normal(size=(100, 2)),
-    )
+    pairs = random.integers(50, size=(30_000, 2)) + np.array([0, 50])
+    tastes = random.normal(size=(100, 2))
     x = sp.csr_matrix((np.ones(pairs.size), pairs.ravel(), np.arange(0, pairs.size + 1, 2)))
     y = coin_flips(random, 2 * tastes[pairs].prod(axis=1).sum(axis=1))
     train = write_libsvm(tmp_path / "train", x[:25_000], y[:25_000])

@@ -111,32 +111,34 @@ def test_a_users_program_counts_each_step_once_in_any_mode(sync):
     assert any(event["kind"] == "restart" and event["step"] for event in events)
 
 
+JOBS = {"logistic": {"epochs": 40}, "gbdt": {"n_estimators": 20}}
+
+
 class Struck:
     """A cluster of real processes, and a job to run on it while nodes are killed."""
 
     def __init__(self, cluster, path, others):
         self._cluster, self._path, self._others = cluster, path, others
-        self.fit()
-        began, self.unbroken = time.monotonic(), self.fit()
-        self.span_s = time.monotonic() - began
+        self._unbroken = {}
 
-    def fit(self):
+    def fit(self, algorithm="logistic"):
         self.events = []
-        options = {"epochs": 40, "checkpoint_seconds": 0.01, "on_event": self.events.append}
-        return fingerprint(
-            Training("logistic", self._path, cluster=self._cluster, **options).wait()
-        )
+        options = {"checkpoint_seconds": 0.01, "on_event": self.events.append, **JOBS[algorithm]}
+        return fingerprint(Training(algorithm, self._path, cluster=self._cluster, **options).wait())
 
-    def restarts_after(self, role, stop, random):
+    def restarts_after(self, role, stop, random, algorithm="logistic"):
+        if algorithm not in self._unbroken:
+            self.fit(algorithm)
+            began = time.monotonic()
+            self._unbroken[algorithm] = self.fit(algorithm), time.monotonic() - began
+        unbroken, span_s = self._unbroken[algorithm]
         victims = [each for each in nodes_of(role) if each not in self._others]
         victim = victims[random.integers(len(victims))]
-        timer = threading.Timer(
-            random.uniform(0, 0.7) ** 2 * self.span_s, victim.send_signal, [stop]
-        )
+        timer = threading.Timer(random.uniform(0, 0.7) ** 2 * span_s, victim.send_signal, [stop])
         timer.start()
-        model = self.fit()
+        model = self.fit(algorithm)
         timer.join()
-        assert model == self.unbroken
+        assert model == unbroken
         return [event for event in self.events if event["kind"] == "restart"]
 
 
@@ -163,13 +165,23 @@ def test_real_processes_are_replaced(struck, role, stop):
     assert role in restarts[0]["cause"] and cause in restarts[0]["cause"]
 
 
+@pytest.mark.parametrize("algorithm", list(JOBS)[1:])
+def test_every_algorithm_survives_a_real_kill(struck, algorithm):
+    random = np.random.default_rng(2)
+    for role in ("worker", "server"):
+        while not struck.restarts_after(role, signal.SIGKILL, random, algorithm):
+            struck.fit()
+
+
 @pytest.mark.soak
 @pytest.mark.timeout(1800)
 def test_a_hundred_real_kills(struck):
     random, steps = np.random.default_rng(1), []
     while len(steps) < 100:
         role = random.choice(["worker", "server", "master"])
-        if restarts := struck.restarts_after(role, signal.SIGKILL, random):
+        if restarts := struck.restarts_after(
+            role, signal.SIGKILL, random, random.choice(list(JOBS))
+        ):
             steps.append(restarts[0]["step"])
         else:
             struck.fit()

@@ -50,9 +50,16 @@ def test_boosting_makes_the_best_split_at_every_node(divide, seed):
     l1, l2, least_weight, least_gain = random.random(4) * [2, 5, 8, 2]
     least_rows = 1 + seed % 2 * 6
     model = aangel.GBDTRegressor(
-        **{"n_estimators": 1, "learning_rate": 1, "max_depth": 4, "divide": divide},
-        **{"reg_alpha": l1, "reg_lambda": l2, "min_child_weight": least_weight},
-        **{"min_split_gain": least_gain, "min_samples_leaf": least_rows, "threads": 1 + seed // 2},
+        n_estimators=1,
+        learning_rate=1,
+        max_depth=4,
+        divide=divide,
+        reg_alpha=l1,
+        reg_lambda=l2,
+        min_child_weight=least_weight,
+        min_split_gain=least_gain,
+        min_samples_leaf=least_rows,
+        threads=1 + seed // 2,
     ).fit(sp.csr_matrix(x), y, sample_weight=weights)
     errors = weights * (y - np.average(y, weights=weights))
 
@@ -230,3 +237,12 @@ def test_poisson_finds_means_and_huber_ignores_outliers():
     y = x[:, 0] + random.normal(0, 0.1, 6000) + 1e6 * (random.random(6000) < 0.02)
     model = aangel.GBDTRegressor(loss="huber").fit(x, y)
     assert model.predict(groups) == pytest.approx([0, 1, 2], abs=0.05)
+
+
+def test_of_equal_columns_the_first_wins_however_they_are_grouped(monkeypatch):
+    monkeypatch.setattr("aangel.algos.trees.columns._ENTRIES_PER_GROUP", 20)
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        x = sparse_features(random, 200, 1, 0.1).toarray().repeat(6, axis=1)
+        model = aangel.GBDTRegressor(n_estimators=1, max_depth=1, divide="features")
+        assert model.fit(x, random.normal(size=200)).model_.trees_.ids.tolist() == [0]

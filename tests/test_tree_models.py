@@ -2,11 +2,13 @@
 
 import csv
 import io
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 from sklearn.metrics import log_loss
 
 import aangel
@@ -37,7 +39,9 @@ def test_constant_and_empty_columns_are_never_split(estimator, divide):
     model = estimator(divide=divide).fit(np.column_stack([useless, y]), y)
     assert model.feature_importances_.tolist() == [0, 0, 0, 0, 1]
     assert model.predict([[1, 2, 3, 4, 0], [1, 2, 3, 4, 1]]).tolist() == [False, True]
-    nothing = estimator(divide=divide).fit(useless, y)
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        nothing = estimator(divide=divide).fit(useless, y)
+    assert len(warned) == (estimator is aangel.GBDTClassifier)
     assert nothing.predict_proba(useless)[:, 1] == pytest.approx(1 / 3, abs=0.02)
 
 
@@ -64,10 +68,8 @@ def test_thousands_of_categories_help_and_do_not_overfit(divide):
     random = np.random.default_rng(1)
     shops, noise = random.integers(0, 60, 30_000), random.integers(0, 3000, 30_000)
     margins = random.normal(size=60)[shops]
-    frame, y = (
-        pd.DataFrame({"shop": shops, "noise": noise}).astype(str),
-        coin_flips(random, margins),
-    )
+    frame = pd.DataFrame({"shop": shops, "noise": noise}).astype(str)
+    y = coin_flips(random, margins)
     model = aangel.GBDTClassifier(divide=divide, n_estimators=50).fit(frame[:20_000], y[:20_000])
     best = log_loss(y[20_000:], 1 / (1 + np.exp(-margins[20_000:])))
     assert model.evaluate(frame[20_000:], y[20_000:])["logloss"] < 1.015 * best
@@ -110,6 +112,43 @@ def test_a_warm_start_goes_on_as_if_never_stopped(data, estimator):
     assert resumed.predict_proba(test_x) == pytest.approx(whole.predict_proba(test_x), abs=1e-5)
 
 
+def test_an_option_that_is_given_at_its_default_is_not_inherited(data):
+    first = aangel.GBDTClassifier(n_estimators=2, learning_rate=0.5).fit(*data[:2])
+    given = aangel.GBDTClassifier(learning_rate=0.1)
+    for each in (given, clone(given), aangel.GBDTClassifier().set_params(learning_rate=0.1)):
+        options = each.fit(*data[:2], init_model=first).model_.options
+        assert (options["learning_rate"], options["n_estimators"]) == (0.1, 2)
+
+
+@pytest.mark.parametrize(
+    "y", [np.append(np.arange(99.0), 1e13), np.exp(np.arange(100) / 4), 1e12 + np.arange(100)]
+)
+def test_a_full_tree_returns_labels_of_any_range(y):
+    x = np.arange(100)[:, None]
+    found = aangel.DecisionTreeRegressor().fit(x, y).predict(x)
+    assert found - y.min() == pytest.approx(y - y.min(), rel=1e-6, abs=1e-3)
+
+
+def test_a_huge_label_of_tiny_weight_counts_for_little():
+    x, y = np.zeros((100, 1)), np.append(np.zeros(99), 1e15)
+    model = aangel.DecisionTreeRegressor().fit(x, y, np.append(np.ones(99), 1e-15))
+    assert 0 <= model.predict(x)[0] < 200
+
+
+@pytest.mark.parametrize("case", ["huge labels", "huge weights", "tiny weights"])
+def test_boosting_learns_from_rows_of_any_size(case):
+    x = np.random.default_rng(2).integers(0, 50, (20_000, 1))
+    y, weights = x[:, 0].astype(float), np.ones(len(x))
+    if case == "huge labels":
+        x[:2, 0], y[:2] = (60, 70), (1e11, -1e11)
+    elif case == "huge weights":
+        weights[:2] = 1e11
+    else:
+        weights /= len(x)
+    model = aangel.GBDTRegressor().fit(x, y, weights)
+    assert np.median(np.abs(model.predict(x) - y)) < 0.1
+
+
 def test_the_out_of_bag_score_foretells_the_held_out_one(data, processes):
     x, y, test_x, test_y = data
     model = aangel.RandomForestClassifier(oob_score=True).fit(x, y)
@@ -131,6 +170,7 @@ def test_explanations_are_shapley_values(data, model, share):
     x, y, test_x, _ = data
     found = model.fit(x, y).explain(test_x)
     assert found.sum(axis=-1) == pytest.approx(model.model_.decision_function(test_x))
+    assert model.model_.explain(test_x[:0]).shape == (0, *found.shape[1:])
     assert np.ptp(found[..., -1], axis=0) == pytest.approx(0, abs=1e-6)
     for row, own in zip(test_x[:4], found, strict=False):
         expected = share * naive_trees.shapley_values(model.model_.trees_, row).T.squeeze()
@@ -197,6 +237,7 @@ def test_every_algorithm_has_help(algorithm, capsys):
         (aangel.GBDTClassifier(loss="huber"), "the loss huber is for regression"),
         (aangel.GBDTRegressor(quantile=0.9), "needs the loss quantile"),
         (aangel.GBDTRegressor(loss="poisson"), "labels of at least 0"),
+        (aangel.GBDTRegressor(learning_rate=3), "at most 1"),
         (aangel.GBDTRegressor(divide="trees"), "divide must be"),
         (aangel.RandomForestRegressor(bootstrap=False, oob_score=True), "oob_score needs"),
         (aangel.RandomForestRegressor(max_features=1.5), "max_features must be"),

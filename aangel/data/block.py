@@ -121,10 +121,8 @@ def tidied(rows: Rows, labelled_only: bool, may_repeat: bool) -> tuple[Rows, Arr
     rows = chosen_rows(rows._replace(ids=rows.ids.astype(narrowest(rows.ids), copy=False)), chosen)
     if may_repeat and not _ids_ascend(rows.starts, rows.ids):
         known = KeyMap()
-        columns, values = (
-            known.add(rows.ids),
-            rows.values if len(rows.values) else np.ones(len(rows.ids), np.float32),
-        )
+        columns = known.add(rows.ids)
+        values = rows.values if len(rows.values) else np.ones(len(rows.ids), np.float32)
         _sum_repeats(rows.starts, columns, values, np.full(len(known), -1))
         rows = rows._replace(
             ids=known.keys[columns[: rows.starts[-1]]], values=values[: rows.starts[-1]]

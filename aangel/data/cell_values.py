@@ -51,11 +51,9 @@ class Values(NamedTuple):
 def parse(text: Cells, columns: Sequence[int], flags: tuple[bool, bool]) -> list[Array]:
     """The values, classes and counts of `read_values`."""
     shape, counts = (len(columns), text.height), np.zeros((len(columns), cells.CLASSES), np.int64)
-    values, classes, room = (
-        np.empty(shape),
-        np.empty(shape, np.uint8),
-        np.empty(ROOM_BYTES, np.uint8),
-    )
+    values = np.empty(shape)
+    classes = np.empty(shape, np.uint8)
+    room = np.empty(ROOM_BYTES, np.uint8)
     read_values(
         text.text, text.offsets, np.array(columns, np.int64), *flags, room, values, classes, counts
     )

@@ -22,6 +22,8 @@ class Estimator(BaseEstimator):
     _algorithm: ClassVar[str]
     _fixed: ClassVar[dict[str, str]]
     """The options that the class itself decides."""
+    _given: frozenset[str]
+    """The options that the user named, even at their defaults."""
     model_: Any
 
     def __init_subclass__(
@@ -38,7 +40,7 @@ class Estimator(BaseEstimator):
         def initialise(self: Estimator, **options: Any) -> None:
             for name in options.keys() - defaults.keys():
                 raise InputError(f"unknown option {name}{suggestion(name, defaults)}")
-            self.__dict__.update(defaults | options)
+            self.__dict__.update(defaults | options, _given=frozenset(options))
 
         parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)] + [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default)
@@ -62,7 +64,7 @@ class Estimator(BaseEstimator):
         """Train on paths, a table, or X and y. `valid` takes the same forms, or (X, y).
 
         `data_options`, such as `label`, override those of the constructor.
-        With `init_model`, go on from that, inheriting the options that are at their defaults here.
+        With `init_model`, go on from that, inheriting the options that were not given here.
         """
         initial = getattr(init_model, "model_", init_model)
         for stale in ("model_", "n_features_in_", "feature_names_in_"):
@@ -71,12 +73,24 @@ class Estimator(BaseEstimator):
         options = {
             name: value
             for name, value in self._options().items()
-            if name not in declared or not _is_default(value, declared[name].default)
+            if name in self._given
+            or name not in declared
+            or not _is_default(value, declared[name].default)
         }
         options |= checked_names(data_options)
         return self._train(
             X, y, sample_weight=sample_weight, valid=valid, init_model=initial, **options
         )
+
+    def set_params(self, **options: Any) -> Self:
+        super().set_params(**options)
+        self._given = self._given.union(options)
+        return self
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        clone._given = self._given
+        return clone
 
     def _options(self) -> dict[str, Any]:
         names = [*ALGORITHMS[self._algorithm].options.declared(), "cluster"]

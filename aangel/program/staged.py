@@ -92,11 +92,9 @@ class Staged(Dataset):
         for pairs in lanes_names:
             add_label_names(names, dict(pairs), self.schema)
         if self.schema and [column.kind for column in self.schema.having(LABEL)] == [BOOLEAN]:
-            self.classes, self._label_keys, self._label_places = (
-                [False, True],
-                np.arange(2.0),
-                [0, 1],
-            )
+            self.classes = [False, True]
+            self._label_keys = np.arange(2.0)
+            self._label_places = [0, 1]
         elif names:
             self.classes, self._label_keys = sorted(names.values()), np.array(sorted(names))
             places = {name: place for place, name in enumerate(self.classes)}

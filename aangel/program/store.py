@@ -45,6 +45,12 @@ class Store:
             self._share = _SHARE_WHEN_SPILLING
         return fits
 
+    def could_hold(self, size: float) -> bool:
+        """Like `expect`, but by the limit alone, so that a job which restarts hears the same."""
+        if self.options.storage != "hybrid":
+            return self.options.storage == "memory"
+        return size < _SHARE_WHEN_SPILLING * self._limit
+
     @property
     def has_room(self) -> bool:
         if self.options.storage != "hybrid":
@@ -144,6 +150,9 @@ class Stored(Sequence[T], Generic[T]):
 
     def expect(self, size: float) -> bool:
         return self._store.expect(size)
+
+    def could_hold(self, size: float) -> bool:
+        return self._store.could_hold(size)
 
     def in_memory(self, place: int) -> bool:
         return not self._held[place][1]

@@ -88,10 +88,8 @@ class Descent:
         )
         async for clock in worker.steps(self._clocks):
             self._clock = clock
-            done, places = (
-                self._clock + 1,
-                [order(at // count)[at % count] for at in (self._clock, self._clock + 1)],
-            )
+            done = self._clock + 1
+            places = [order(at // count)[at % count] for at in (self._clock, self._clock + 1)]
             current, fetch = fetch or self._fetch(places[0], ahead=False), None
             if done < self._clocks and self._prefetching:
                 fetch = self._fetch(places[1], ahead=True)
@@ -175,10 +173,8 @@ class Descent:
         block, keys, targets, weights, _ = visit.batch
         if ready > visit.keys_done:
             new = slice(visit.keys_done, ready)
-            state, local = (
-                pulled[new].reshape(-1, self._state_width),
-                visit.local[new.start * outputs :],
-            )
+            state = pulled[new].reshape(-1, self._state_width)
+            local = visit.local[new.start * outputs :]
             penalties = (objective.l1, objective.l2, objective.l2_in_users_units)
             kernels.open_rows(state, visit.traits[new], visit.rate, *penalties, local)
         stop = block.height if ready == len(keys) else block.rows_within(ready, visit.rows_done)

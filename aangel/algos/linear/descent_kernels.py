@@ -185,10 +185,8 @@ def train_rows(
     for row in range(first, stop):
         weight = weights[row] if len(weights) else np.float32(1)
         importance = weight * min(1.0, fade - row * fade_per_row)
-        row_columns, row_values = (
-            columns[starts[row] : starts[row + 1]],
-            values[starts[row] : starts[row + 1]],
-        )
+        row_columns = columns[starts[row] : starts[row + 1]]
+        row_values = values[starts[row] : starts[row + 1]]
         example = (row_columns, row_values, targets[row], weight, importance)
         # Constants let the compiler make the commonest case a loop of its own.
         if _is_plain(local, outputs):

@@ -16,27 +16,35 @@ from aangel.algos.trees.options import OPTIONS, DecisionTreeOptions, ForestOptio
 from aangel.algos.trees.predictor import Predictor
 from aangel.algos.trees.preparation import Plan
 from aangel.algos.trees.team import TREES
-from aangel.algos.trees.terms import Terms, rules_for
+from aangel.algos.trees.terms import Packing, Terms, rules_for
 from aangel.base.arrays import I64, Array, Bytes, I64Matrix
+from aangel.base.errors import JobError
 from aangel.base.kernel import kernel
 from aangel.program import Worker
 
 _TERMS_BUDGET_ROWS, _MOST_TREES_TOGETHER = 1 << 24, 32
 _SMALL_TREE_ROWS = 1 << 15
 _MOST_NODES = 1 << 30
+_MEMORY_CHANGED = (
+    "the checkpoint divides the work by {division}, which does not suit these workers' memory; "
+    "start again with --fresh"
+)
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     options = OPTIONS[arguments["algorithm"]](**arguments["options"])
     assert isinstance(options, DecisionTreeOptions)
-    job = TreeJob(worker, arguments, options, await load(worker, options, arguments))
+    job = TreeJob(worker, arguments, await load(worker, options, arguments))
     forest = Forest(job, options)
     await forest.start()
     by_trees = job.team.division == TREES
     firsts = range(0, forest.count, forest.together)
     steps, own = -(-len(firsts) // (worker.lanes if by_trees else 1)), dict[int, Any]()
     worker.keep("trees", own)
+    worker.keep("plan", plan := {"division": job.team.division})
     async for step in worker.steps(steps):
+        if plan["division"] != job.team.division:
+            raise JobError(_MEMORY_CHANGED.format(**plan))
         if (place := step * worker.lanes + worker.rank if by_trees else step) < len(firsts):
             trees = await forest.grow(
                 range(firsts[place], min(firsts[place] + forest.together, forest.count))
@@ -59,6 +67,7 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
 class Forest:
     def __init__(self, job: TreeJob, options: DecisionTreeOptions) -> None:
         self._job, self._options = job, options
+        self._packing = Packing.counted(job.targets.rows)
         self._classes = len(job.targets.classes or ())
         self.count, self._limits, self._out_of_bag = 1, chance.draw_limits(1, False), False
         if isinstance(options, ForestOptions):
@@ -78,44 +87,44 @@ class Forest:
             features, "sqrt" if is_forest and self._classes else "all"
         )
         job.shape(options.max_depth, options.max_leaves, features, per_node)
-        centre = job.earlier["base"][0] if job.earlier else job.steady_mean()
-        self.base = np.zeros(self._classes) if self._classes else np.array([centre])
+        self.base = np.zeros(self._classes) if self._classes else await self._origin()
         await self._quantise_rows()
         if not self._out_of_bag:
             job.forget_rows()
 
+    async def _origin(self) -> Array:
+        """The point of the labels' range that is nearest to 0. Measured from there, no label loses
+        digits, as small ones would beside a mean that an outlier has raised."""
+        job, labels = self._job, self._job.training.labels
+        if job.earlier:
+            return np.array(job.earlier["base"])
+        ends = np.array([labels.min(initial=np.inf), -labels.max(initial=-np.inf)])
+        least, most = await job.worker.reduce(ends, "min") * [1, -1]
+        return np.zeros(1).clip(least, most)
+
     async def _quantise_rows(self) -> None:
-        job, options, packing, weights = (
-            self._job,
-            self._options,
-            self._job.packing,
-            self._job.weights,
-        )
-        offsets = np.zeros(len(weights)) if self._classes else job.labels - self.base[0]
-        sums = [
-            weights.sum(),
-            (weights * np.abs(offsets)).sum(),
-            (weights**2 * offsets**2).sum(),
-            (weights**2).sum(),
-        ]
-        total, sizes, squares, squared_weights = await job.team.total(
-            [float(each) for each in sums]
-        )
-        draws = len(self._limits)
-        self._units = packing.units(draws * sizes, draws * total)
-        whole_weights = np.ceil(weights / self._units[1]).astype(np.int64)
+        job, options, packing = self._job, self._options, self._packing
+        draws, weights = len(self._limits), job.weights
+        total = await job.team.total(float(weights.sum()))
+        weight_unit = packing.units(0, draws * total)[1]
+        whole_weights = np.ceil(weights / weight_unit).astype(np.int64)
         if self._classes:
             self._once = np.stack([job.labels.astype(np.int64), whole_weights], axis=1)
             assert job.targets.class_totals is not None and job.targets.class_weights is not None
             shares = job.targets.class_totals * job.targets.class_weights
             self._prior = (shares / shares.sum()).round(6)
-            self._units, squares = (
-                (self._units[1], self._units[1]),
-                squared_weights * (1 - (self._prior**2).sum()),
-            )
+            self._units = (weight_unit, weight_unit)
+            squares = await job.team.total(float(weights @ weights)) * (1 - (self._prior**2).sum())
         else:
-            outputs = np.rint(offsets * whole_weights * (self._units[1] / self._units[0]))
-            self._once = np.stack([outputs.astype(np.int64), whole_weights], axis=1)
+            outputs = (job.labels - self.base[0]) * whole_weights * weight_unit
+            sums = [
+                np.abs(outputs).sum(),
+                ((weights * (job.labels - job.steady_mean())) ** 2).sum(),
+            ]
+            sizes, squares = await job.team.total([*map(float, sums)])
+            self._units = packing.units(draws * sizes, draws * total)
+            whole_outputs = np.rint(outputs / self._units[0]).astype(np.int64)
+            self._once = np.stack([whole_outputs, whole_weights], axis=1)
         self._rules = rules_for(
             options, packing, self._units, total / job.targets.rows, squares / total
         )
@@ -138,7 +147,7 @@ class Forest:
         totals = np.zeros((len(seeds), max(1, self._classes) + 1), np.int64)
         for tree, seed in enumerate(seeds.tolist()):
             times = self._drawn(seed, self._job.numbers)
-            _repeat_rows(self._once, times, self._job.packing.count_bits, words[tree], totals[tree])
+            _repeat_rows(self._once, times, self._packing.count_bits, words[tree], totals[tree])
         by_tree = (np.tile(each, (len(seeds), 1)) for each in (self._units, self._rules))
         return Terms(words, totals, *by_tree)
 
@@ -172,10 +181,8 @@ class Forest:
         return log_chances(means) if self._classes else means + self.base
 
     def _out_of_bag_totals(self, trees: Ensemble, rows: Labelled) -> tuple[Array, Array]:
-        predictor, seeds = (
-            Predictor(trees, self._job.features),
-            self._job.seeds(range(self.count)).tolist(),
-        )
+        predictor = Predictor(trees, self._job.features)
+        seeds = self._job.seeds(range(self.count)).tolist()
         totals, votes = [], []
         for block, numbers in rows.blocks:
             totals.append(np.zeros((block.height, len(self.base))))
@@ -199,8 +206,6 @@ def _repeat_rows(
         if len(total) > 2:
             words[row, 0] = (weight << CLASS_BITS) + once[row, 0] * (weight > 0)
         else:
-            words[row, 0], words[row, 1] = (
-                once[row, 0] * times[row],
-                (weight << count_bits) + (weight > 0),
-            )
+            words[row, 0] = once[row, 0] * times[row]
+            words[row, 1] = (weight << count_bits) + (weight > 0)
         add_terms(total, 0, row_terms(words, row, len(total), count_bits), len(total))

@@ -88,10 +88,8 @@ class Bins:
             edges.view(np.uint8),
         )
         traits = np.empty((len(keys), COLUMN + 1), np.int32)
-        traits[:, BINS], traits[:, IS_CATEGORY] = (
-            counts[order] + 2,
-            np.isin(keys[order], category_columns),
-        )
+        traits[:, BINS] = counts[order] + 2
+        traits[:, IS_CATEGORY] = np.isin(keys[order], category_columns)
         is_dense = (entries[order] >= _DENSE_SHARE * (height or np.inf)) & (
             traits[:, BINS] <= _BYTE_BINS
         )

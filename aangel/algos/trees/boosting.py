@@ -16,7 +16,16 @@ from aangel.algos.trees.loading import load
 from aangel.algos.trees.options import BoostingOptions
 from aangel.algos.trees.preparation import Plan
 from aangel.algos.trees.quantiles import quantiles
-from aangel.algos.trees.terms import Terms, quantise, rules_for
+from aangel.algos.trees.terms import (
+    ONE_WORD,
+    Packing,
+    Terms,
+    coarse,
+    exponent_counts,
+    fit_half_a_word,
+    quantise,
+    rules_for,
+)
 from aangel.base.arrays import F32, I32, Array, F64Matrix
 from aangel.base.errors import InputError, JobError
 from aangel.base.kernel import kernel
@@ -24,12 +33,16 @@ from aangel.program import Worker
 
 _USUAL_DEPTH = 6
 _MAD_TO_DELTA = 0.5 * 1.4826
+_NO_SPLITS = (
+    "no tree found a split, so the model predicts one value: either the features tell nothing, "
+    "or the rows are too few for min_child_weight, min_samples_leaf or categories of ten rows"
+)
 _EVERY_ROW, _UNWEIGHTED = np.empty(0, np.uint8), np.empty(0)
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     options = BoostingOptions(**arguments["options"])
-    job = TreeJob(worker, arguments, options, await load(worker, options, arguments))
+    job = TreeJob(worker, arguments, await load(worker, options, arguments))
     booster = Booster(job, options)
     await booster.start()
     history = History(options.metric or "loss", options.early_stopping_rounds)
@@ -46,6 +59,8 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         if history.exhausted:
             break
     best = {place: Ensemble(*each) for place, each in enumerate(kept["rounds"][: history.best + 1])}
+    if best and not any(trees.lefts.any() for trees in best.values()):
+        worker.report("warning", message=_NO_SPLITS)
     facts = {"base": booster.base.tolist(), "loss": booster.loss, "setting": booster.setting}
     return job.result(
         best, **facts, history=history.records, best_iteration=history.best, grown=len(best)
@@ -68,18 +83,25 @@ class Booster:
 
     async def start(self) -> None:
         job, options, outputs = self._job, self._options, self._outputs
+        self._packing = await self._choose_packing()
         depth = options.max_depth or (None if options.max_leaves else _USUAL_DEPTH)
         most_nodes = outputs * min(
             2 ** min(depth or 30, 30) // 2, 4 * (options.max_leaves or 2**30)
         )
         await job.prepare(
-            Plan(options.divide, False, options.max_bin, job.packing.words, most_nodes)
+            Plan(options.divide, False, options.max_bin, self._packing.words, most_nodes)
         )
         features = len(job.bins.keys)
         per_tree = min(features, max(1, round(options.colsample_bytree * features)))
         job.shape(depth, options.max_leaves, per_tree, features)
         self._weights = _UNWEIGHTED if (job.weights == 1).all() else job.weights
         self._total_weight = await job.team.total(float(job.weights.sum()))
+        # Weights that are shares of 1 would otherwise leave no leaf heavy enough.
+        usual = min(1.0, coarse(self._total_weight / job.targets.rows))
+        unset = [
+            name for name in ("min_child_weight", "reg_lambda") if getattr(options, name) is None
+        ]
+        self._options = BoostingOptions.checked(options.as_dict() | dict.fromkeys(unset, usual))
         self.base = await self._base()
         own, self.held_out_scores = (
             np.tile(self.base, (len(rows.labels) if rows else 0, 1))
@@ -92,7 +114,7 @@ class Booster:
                 await job.add_scores(earlier, job.held_out, self.held_out_scores)
         self.scores = await job.team.working_rows(own)
         self._steps, self._curvatures = np.empty((2, outputs, len(self.scores)), np.float32)
-        self._words = np.empty((outputs, len(self.scores), job.packing.words), np.int64)
+        self._words = np.empty((outputs, len(self.scores), self._packing.words), np.int64)
         job.forget_rows()
 
     async def round(self, step: int) -> tuple[Ensemble, dict[str, float]]:
@@ -117,6 +139,19 @@ class Booster:
             "loss": loss / self._total_weight,
             **await self._validate(trees),
         }
+
+    async def _choose_packing(self) -> Packing:
+        job, rows = self._job, self._job.training
+
+        def count() -> Array:
+            amounts = [rows.weights]
+            if not job.targets.classes:
+                amounts.append(rows.weights * (rows.labels - job.steady_mean()))
+            return np.array([*map(exponent_counts, amounts)])
+
+        counts = await job.worker.reduce(await self._compute(count, work=4 * len(rows.labels)))
+        fits = self._options.min_samples_leaf == 1 and all(map(fit_half_a_word, counts))
+        return ONE_WORD if fits else Packing.counted(job.targets.rows)
 
     async def _base(self) -> Array:
         job = self._job
@@ -151,7 +186,7 @@ class Booster:
 
     async def _quantile(self, values: Array, share: float) -> float:
         job = self._job
-        weights = np.ceil(job.weights / job.packing.units(0, self._total_weight)[1]).astype(
+        weights = np.ceil(job.weights / self._packing.units(0, self._total_weight)[1]).astype(
             np.int64
         )
         return float(
@@ -175,7 +210,7 @@ class Booster:
         return loss, sums
 
     def _terms(self, sums: Array) -> Terms:
-        packing, units, rules = self._job.packing, [], []
+        packing, units, rules = self._packing, [], []
         totals = np.zeros((self._outputs, packing.words), np.int64)
         if not np.isfinite(sums).all():
             raise JobError("the labels or weights are too large: their products pass 3.4e38")
@@ -221,7 +256,7 @@ class Booster:
     async def _with_quantiles(self, trees: Ensemble, ends: Array, leaves: Array) -> Ensemble:
         """The slopes of this loss say which way to go but not how far."""
         job = self._job
-        weights = weight_of(self._words[0, :, -1], job.packing.words, job.packing.count_bits)
+        weights = weight_of(self._words[0, :, -1], self._packing.words, self._packing.count_bits)
         errors = job.labels - self.scores[:, 0]
         found = await quantiles(
             job.team, errors, ends[leaves[0]], weights, len(trees.lefts), self.setting
@@ -243,7 +278,7 @@ class Booster:
             work=8 * scores.size,
         )
         loss, count = await job.worker.reduce([loss, len(labels)])
-        margins = np.exp(scores.clip(max=losses.LARGEST_LOG)) if self.loss == "poisson" else scores
+        margins = losses.linked(self.loss, scores)
         return {"valid_loss": loss / count, **await job.measure(margins, labels, "valid")}
 
 

@@ -13,13 +13,12 @@ from aangel.algos.trees.gain import add_terms, node_score, row_terms, rules_of, 
 from aangel.algos.trees.splits import (
     BIN,
     BINS,
-    FEATURE,
     GAIN,
     IS_CATEGORY,
     RANK,
     ZERO_BIN,
     as_float,
-    mark_left,
+    goes_left,
     search_feature,
 )
 from aangel.base.arrays import F64, I32, I64, U16, U32, Bytes, I32Matrix, I64Matrix
@@ -70,8 +69,9 @@ def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> in
 @helper
 def _bar(parent: float, best: I64, rules: F64) -> float:
     least = rules[gain.LEAST_GAIN] + rules[gain.TOLERANCE] * abs(parent)
+    wanted = as_float(best[RANK]) if best[GAIN] else least
     # A little low, since the sides may be summed the other way round.
-    return float(parent + (as_float(best[RANK]) if best[GAIN] else least) - 1e-14 * abs(parent))
+    return float(parent + wanted - 1e-14 * (abs(parent) + abs(wanted)))
 
 
 @helper
@@ -142,10 +142,8 @@ def outline(features: I64, starts: I64, bins: U16, traits: I32Matrix, outlines: 
         negatives = 0
         while negatives < len(entries) and entries[negatives] < own[ZERO_BIN]:
             negatives += 1
-        outlines[column, _SCREENED_BINS], outlines[column, _NEGATIVES] = (
-            own[BINS] * is_plain,
-            negatives,
-        )
+        outlines[column, _SCREENED_BINS] = own[BINS] * is_plain
+        outlines[column, _NEGATIVES] = negatives
 
 
 @kernel
@@ -179,15 +177,11 @@ def scan(
 
     `slots` has each row's node, or one past the last, whose bar is infinite.
     """
-    columns, state = (
-        (features, starts, rows, bins, outlines, traits),
-        (running, bars, hopeful, homes, prefixes, own_totals, own_bars),
-    )
-    room, limits, width = (
-        (parents, cells, most_bins, work),
-        rules_of(rules, 0.0),
-        len(totals) // len(bars),
-    )
+    columns = (features, starts, rows, bins, outlines, traits)
+    state = (running, bars, hopeful, homes, prefixes, own_totals, own_bars)
+    room = (parents, cells, most_bins, work)
+    limits = rules_of(rules, 0.0)
+    width = len(totals) // len(bars)
     if width == 1:
         _scan(
             columns,
@@ -210,39 +204,34 @@ def scan(
         )
 
 
-@helper
-def _goes_left(split: I64, found: Any, marks: Bytes) -> Any:
-    return (found <= split[BIN]) | (marks[found] != 0)
-
-
 @kernel
 def find_movers(
-    parents: I64,
     trees: I64,
     places: I64,
+    chosen: I64,
     splits: I64Matrix,
     width: int,
     traits: I32Matrix,
+    features: I64,
     starts: I64,
     rows: U32,
     bins: U16,
     row_nodes: I32Matrix,
-    marks: Bytes,
     movers: Bytes,
 ) -> None:
-    """Set a bit for each row that does not go the way of its node's zeros."""
-    for at in range(len(parents)):
-        split, nodes = splits[parents[at]], row_nodes[trees[at]]
-        own = traits[split[FEATURE]]
-        mark_left(split, own, width, marks, 1)
-        zeros_left = _goes_left(split, own[ZERO_BIN], marks)
+    """Set a bit for each row that does not go the way of its node's zeros.
+
+    Each column is read once for each tree. `chosen` has the feature that a node splits on, or -1.
+    """
+    for at in range(len(places)):
+        nodes, feature = row_nodes[trees[at]], features[places[at]]
+        own = traits[feature]
         for entry in range(starts[places[at]], starts[places[at] + 1]):
-            bit = trees[at] * len(nodes) + rows[entry]
-            moves = (nodes[rows[entry]] == parents[at]) & (
-                _goes_left(split, bins[entry], marks) != zeros_left
-            )
-            movers[bit >> 3] |= int(moves) << (bit & 7)
-        mark_left(split, own, width, marks, 0)
+            node, bit = nodes[rows[entry]], trees[at] * len(nodes) + rows[entry]
+            if chosen[node] == feature:
+                zeros_left = own[ZERO_BIN] <= splits[node, BIN]
+                moves = goes_left(splits[node], own, width, bins[entry]) != zeros_left
+                movers[bit >> 3] |= int(moves) << (bit & 7)
 
 
 @kernel

@@ -50,10 +50,7 @@ class ColumnSearch:
         self._team, self._bins, self._groups = team, bins, groups
         self._most_slots = min(_MOST_SLOTS, max(1, _BUDGET_BYTES // (8 * bins.most_bins * width)))
         self._cells = np.zeros((self._most_slots + 1) * bins.most_bins * width, np.int64)
-        self._work, self._marks = (
-            work_room(bins.most_bins, width),
-            np.zeros(bins.most_bins, np.uint8),
-        )
+        self._work = work_room(bins.most_bins, width)
 
     async def open(self) -> None:
         pass
@@ -131,20 +128,14 @@ class ColumnSearch:
 
     def _find_movers(self, parents: I64) -> Array:
         grower, movers = self._grower, np.zeros(self._row_nodes.size // 8 + 1, np.uint8)
+        chosen, trees = np.full(grower.count, -1), len(self._row_nodes)
+        chosen[parents] = grower.splits[parents, FEATURE]
+        pairs = np.unique(chosen[parents] * trees + grower.nodes[parents, TREE])
+        splits: Any = (chosen, grower.splits, grower.width, self._bins.traits)
         for group in self._groups.skim():
-            here, places = group.places(grower.splits[parents, FEATURE])
-            own = parents[here]
-            kernels.find_movers(
-                *(
-                    own,
-                    grower.nodes[own, TREE],
-                    places,
-                    grower.splits,
-                    grower.width,
-                    self._bins.traits,
-                ),
-                *(*group[1:4], self._row_nodes, self._marks, movers),
-            )
+            here, places = group.places(pairs // trees)
+            rest: Any = (*splits, *group[:4], self._row_nodes, movers)
+            kernels.find_movers(pairs[here] % trees, places, *rest)
         return movers
 
     def _move(self, parents: I64, movers: Array) -> None:

@@ -122,10 +122,8 @@ def _by_bucket(rows: Rows, first: int, count: int) -> list[Entries]:
     buckets, counts = np.empty(size, np.uint32), np.zeros(count + 1, np.int64)
     _find_buckets(rows.ids, rows.values, buckets, counts)
     whole: Any
-    ends, whole = (
-        counts.cumsum(),
-        (np.empty_like(rows.ids), np.empty(size, np.uint32), np.empty(size, np.float32)),
-    )
+    ends = counts.cumsum()
+    whole = (np.empty_like(rows.ids), np.empty(size, np.uint32), np.empty(size, np.float32))
     _scatter(rows.starts, rows.ids, rows.values, first, buckets, ends - counts, *whole)
     spans = map(slice, (ends - counts)[:-1].tolist(), ends[:-1].tolist())
     return [Entries(*(each[span].copy() for each in whole)) for span in spans]

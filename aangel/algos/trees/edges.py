@@ -94,22 +94,18 @@ def _cut(words: U64, has_zero: bool, budget: int, edges: F32, bins: U16) -> int:
         if zero_due and value > 0:
             if at:
                 edges[count], count = _between(before, np.float32(0)), count + 1
-            edges[count], count, held, zero_due = (
-                _between(np.float32(0), value),
-                count + 1,
-                0,
-                False,
-            )
+            edges[count] = _between(np.float32(0), value)
+            count = count + 1
+            held = 0
+            zero_due = False
         elif at and budget > 1:
             # A bin ends where that brings it closest to its share of the rows that are left.
             is_full = (2 * held + stop - at) * budget > 2 * (present - at + held)
             if is_full or distinct < budget:
-                edges[count], count, held, budget = (
-                    _between(before, value),
-                    count + 1,
-                    0,
-                    budget - 1,
-                )
+                edges[count] = _between(before, value)
+                count = count + 1
+                held = 0
+                budget = budget - 1
         for entry in range(at, stop):
             bins[np.uint64(entry)] = count
         before, held, at, distinct = value, held + stop - at, stop, distinct - 1

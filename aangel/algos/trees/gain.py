@@ -97,10 +97,8 @@ def split_score(sums: I64, at: Any, total: I64, total_at: Any, width: int, rules
     l1, l2, least_weight, least_rows, count_bits, entropy = rules
     left = sums[np.uint64(at + width - 1)]
     right = total[np.uint64(total_at + width - 1)] - left
-    left_weight, right_weight = (
-        weight_of(left, width, count_bits),
-        weight_of(right, width, count_bits),
-    )
+    left_weight = weight_of(left, width, count_bits)
+    right_weight = weight_of(right, width, count_bits)
     allowed = min(left_weight, right_weight) >= least_weight
     if width > 1:
         allowed &= min(left & (1 << count_bits) - 1, right & (1 << count_bits) - 1) >= least_rows
@@ -113,10 +111,8 @@ def split_score(sums: I64, at: Any, total: I64, total_at: Any, width: int, rules
         score = lefts - _times_log(float(left_weight)) + (rights - _times_log(float(right_weight)))
         return score if allowed else -math.inf
     for word in range(max(1, width - 1)):
-        own, other = (
-            sums[np.uint64(at + word)],
-            total[np.uint64(total_at + word)] - sums[np.uint64(at + word)],
-        )
+        own = sums[np.uint64(at + word)]
+        other = total[np.uint64(total_at + word)] - sums[np.uint64(at + word)]
         one, two = (
             (float(own), float(other))
             if width > 2

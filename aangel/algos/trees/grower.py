@@ -140,10 +140,8 @@ class Grower:
         )
 
     def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> Lists:
-        drawn, spans = (
-            np.empty((stops - firsts).sum(), np.uint32),
-            np.empty((len(seeds), 2), np.int64),
-        )
+        drawn = np.empty((stops - firsts).sum(), np.uint32)
+        spans = np.empty((len(seeds), 2), np.int64)
         chance.draw_features(seeds, firsts, stops, self._pool, drawn, spans)
         return Lists(drawn, spans)
 

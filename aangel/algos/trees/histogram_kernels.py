@@ -29,12 +29,12 @@ _AHEAD = 40
 _FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 4, 17, 1024
 
 
-Terms = tuple[I64Matrix, int, int]
+RowWords = tuple[I64Matrix, int, int]
 """The rows' words, the width, and the bits of a count."""
 
 
 @helper
-def _terms_of(terms: Terms, row: Any) -> tuple[Any, Any, Any]:
+def _terms_of(terms: RowWords, row: Any) -> tuple[Any, Any, Any]:
     return row_terms(terms[0], row, terms[1], terms[2])
 
 
@@ -46,7 +46,7 @@ def _fill_by_row(
     by_row: ByteMatrix,
     columns: U32,
     offsets: U32,
-    terms: Terms,
+    terms: RowWords,
 ) -> None:
     """Four rows at a time, which share the look-up of each column."""
     width = terms[1]
@@ -55,12 +55,10 @@ def _fill_by_row(
             prefetch(by_row, coming)
             prefetch(terms[0], coming)
         a, b, c, d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
-        of_a, of_b, of_c, of_d = (
-            _terms_of(terms, a),
-            _terms_of(terms, b),
-            _terms_of(terms, c),
-            _terms_of(terms, d),
-        )
+        of_a = _terms_of(terms, a)
+        of_b = _terms_of(terms, b)
+        of_c = _terms_of(terms, c)
+        of_d = _terms_of(terms, d)
         for place in range(len(columns)):
             column, offset = columns[place], np.uint64(offsets[place])
             add_terms(cells, offset + by_row[a, column], of_a, width)
@@ -70,7 +68,7 @@ def _fill_by_row(
 
 
 @helper
-def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: Terms, room: Any) -> None:
+def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, room: Any) -> None:
     by_row, by_column, starts, entries, presence, traits = shard
     columns, offsets, wanted = room
     dense, sought, width = 0, np.uint64(0), terms[1]
@@ -166,10 +164,8 @@ def fill(
     shard, room = (by_row, by_column, starts, entries, presence, traits), (columns, offsets, wanted)
     for at in range(len(jobs)):
         job = jobs[at]
-        rows, features = (
-            order[spans[job[NODE], 0] : spans[job[NODE], 1]],
-            lists[job[FIRST] : job[STOP]],
-        )
+        rows = order[spans[job[NODE], 0] : spans[job[NODE], 1]]
+        features = lists[job[FIRST] : job[STOP]]
         own = words[job[TREE]][first_row:]
         # A constant width gives the commonest case loops of its own.
         if width == 1:
@@ -239,10 +235,8 @@ def fill_and_scan(
     shard, room = (by_row, by_column, starts, entries, presence, traits), (columns, offsets, wanted)
     for at in range(len(jobs)):
         job, width = jobs[at], totals.shape[1]
-        rows, features = (
-            order[spans[job[NODE], 0] : spans[job[NODE], 1]],
-            lists[job[FIRST] : job[STOP]],
-        )
+        rows = order[spans[job[NODE], 0] : spans[job[NODE], 1]]
+        features = lists[job[FIRST] : job[STOP]]
         _fill(cells, rows, features, shard, (words[job[TREE]], width, count_bits), room)
         _scan(
             cells,

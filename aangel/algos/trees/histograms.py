@@ -107,10 +107,8 @@ class HistogramSearch:
         ]
         self._height, self._cells = firsts[-1], bins.span * bins.parts * width
         fitting = max(3, _BUDGET_BYTES // (8 * self._cells))
-        self._new_rows, self._kept_rows = (
-            min(fitting // 3, most_nodes),
-            min(2 * fitting // 3, most_nodes),
-        )
+        self._new_rows = min(fitting // 3, most_nodes)
+        self._kept_rows = min(2 * fitting // 3, most_nodes)
         features = len(bins.keys)
         self._room: Any = (
             *np.empty((2, max(features, kernels.ROWS_AT_ONCE) + 1), np.uint32),
@@ -165,16 +163,12 @@ class HistogramSearch:
 
     def _plan(self) -> tuple[Array, Array] | None:
         """The nodes to fill and their moves, if there is room to keep them."""
-        grower, room = (
-            self._grower,
-            min(self._new_rows, self._new_rows + self._kept_rows - self._next_home),
-        )
+        grower = self._grower
+        room = min(self._new_rows, self._new_rows + self._kept_rows - self._next_home)
         if len(grower.open) > 2 * room:
             return None
-        filled, moves = (
-            np.empty(len(grower.open), np.int64),
-            np.empty((len(grower.open), 2), np.int64),
-        )
+        filled = np.empty(len(grower.open), np.int64)
+        moves = np.empty((len(grower.open), 2), np.int64)
         tree = (grower.open, grower.nodes, grower.sums, grower.count_bits)
         if (count := _plan_moves(*tree, room, self._next_home, self._homes, filled, moves)) < 0:
             return None
@@ -208,33 +202,22 @@ class HistogramSearch:
             placement.split(shard, self._bins.traits, self._grower, parents)
             yield shard, placement
 
+    def _rows(self, shard: Shard, placement: Placement) -> Any:
+        terms = (self._grower.terms.words, self._grower.count_bits)
+        return placement.spans, placement.order, *shard, self._bins.traits, *terms
+
     def _fill(self, jobs: Array, lists: Array, histograms: Array) -> None:
-        terms = self._grower.terms
         if not self._team.alone:
             histograms.fill(0)
         for shard, placement in self._placed():
-            rows: Any = (
-                placement.spans,
-                placement.order,
-                *shard,
-                self._bins.traits,
-                terms.words,
-                self._grower.count_bits,
-            )
+            rows = self._rows(shard, placement)
             room: Any = (placement.rows.start, self._width, *self._room, histograms)
             kernels.fill(jobs, lists, *rows, *room)
 
     def _search_in_turn(self, nodes: Array) -> Array:
         grower, ((shard, placement),) = self._grower, self._placed()
         terms, found = grower.terms, np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
-        rows: Any = (
-            placement.spans,
-            placement.order,
-            *shard,
-            self._bins.traits,
-            terms.words,
-            self._grower.count_bits,
-        )
+        rows = self._rows(shard, placement)
         rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
         kernels.fill_and_scan(*self._jobs(nodes), *rows, *self._room, *rest)
         return found

@@ -11,26 +11,21 @@ from aangel.algos.trees.ensemble import Ensemble
 from aangel.algos.trees.features import Features
 from aangel.algos.trees.grower import Grower, Shape
 from aangel.algos.trees.loading import Labelled, Loaded
-from aangel.algos.trees.options import CLASSIFICATION, REGRESSION, TreeOptions
+from aangel.algos.trees.options import CLASSIFICATION, REGRESSION
 from aangel.algos.trees.predictor import Predictor
 from aangel.algos.trees.preparation import Plan, Preparation
 from aangel.algos.trees.splits import IS_CATEGORY
-from aangel.algos.trees.terms import Packing, Terms
+from aangel.algos.trees.terms import Terms
 from aangel.base.arrays import I64, Array
 from aangel.program import Worker
 
 
 class TreeJob:
-    def __init__(
-        self, worker: Worker, arguments: dict[str, Any], options: TreeOptions, loaded: Loaded
-    ) -> None:
+    def __init__(self, worker: Worker, arguments: dict[str, Any], loaded: Loaded) -> None:
         self.worker, self._arguments = worker, arguments
         self.targets, self.training, self.held_out, self._vocabulary = loaded
         self.earlier: dict[str, Any] = arguments["initial"] or {}
-        self.packing, self.features = (
-            Packing.of(self.targets.rows, options),
-            Features(worker.schema),
-        )
+        self.features = Features(worker.schema)
 
     async def prepare(self, plan: Plan) -> None:
         worker, own = self.worker, self.training

@@ -23,6 +23,7 @@ def tree_lines(
 
     def conditions(node: int) -> list[str]:
         name = features.name_of(int(trees.ids[trees.features[node]]))
+        name = f"feature {name}" if name.isdigit() else name
         if count := trees.category_counts[node]:
             cells = ", ".join(
                 sorted(spell(trees.categories[category_ends[node] - count : category_ends[node]]))

@@ -76,8 +76,6 @@ def _labelled(
     if targets.classes and targets.class_weights is not None:
         classes = labels.astype(np.intp) if numbered else targets.classes.numbers(labels, what)
         # Rounded, so that the order in which balanced weights were summed does not show.
-        labels, weights = (
-            classes.astype(np.float64),
-            weights * targets.class_weights.astype(np.float32)[classes],
-        )
+        labels = classes.astype(np.float64)
+        weights = weights * targets.class_weights.astype(np.float32)[classes]
     return Labelled(blocks, labels, weights, numbers)

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import F32, F64, Bytes, F32Matrix, F64Matrix
+from aangel.base.arrays import F32, F64, Array, Bytes, F32Matrix, F64Matrix
 from aangel.base.kernel import helper, kernel
 
 LOSSES = ("log", "squared", "huber", "quantile", "poisson")
 _LOG, _SQUARED, _HUBER, _QUANTILE, _POISSON = range(5)
-SIZES, WEIGHTS, SQUARES, ROWS = range(4)
-"""Sums for each output: of the steps' sizes, of the curvatures, of squared steps, and of rows."""
-LARGEST_LOG = 80.0
+_LARGEST_LOG = 80.0
 _POISSON_CAUTION = 2.0
 """Newton's step overshoots on a log scale, so it is shortened by this much."""
 _TAYLOR = np.array([1 / math.factorial(order) for order in range(8)], np.float32)
 _LEAST_CURVATURE = 1e-16
+
+
+def linked(loss: str | None, scores: Array) -> Array:
+    """A regression's predictions. The scores of classes stay as they are."""
+    return np.asarray(np.exp(scores.clip(max=_LARGEST_LOG))) if loss == "poisson" else scores
 
 
 @helper
@@ -32,9 +35,9 @@ def _of_number(loss: int, setting: float, score: float, label: float) -> tuple[f
             setting / abs(error),
         )
     if loss == _QUANTILE:
-        slope = setting if error > 0 else setting - 1
+        slope = setting if error > 0 else setting - 1 if error < 0 else 0.0
         return slope * error, slope, 1.0
-    mean = math.exp(min(score, LARGEST_LOG))
+    mean = math.exp(min(score, _LARGEST_LOG))
     saturated = label * math.log(label) - label if label > 0 else 0.0
     return mean - label * score + saturated, label - mean, _POISSON_CAUTION * max(mean, label / 4)
 
@@ -44,10 +47,8 @@ def _note(
     row: int, output: int, terms: tuple[Any, Any, Any], steps: F32Matrix, curvatures: F32Matrix
 ) -> None:
     weight, step, curvature = terms
-    steps[output, row], curvatures[output, row] = (
-        weight * step,
-        weight * max(curvature, _LEAST_CURVATURE),
-    )
+    steps[output, row] = weight * step
+    curvatures[output, row] = weight * max(curvature, _LEAST_CURVATURE)
 
 
 @helper
@@ -64,7 +65,7 @@ def _exp(power: Any) -> Any:
 @helper
 def _binary(scores: F64Matrix, labels: F64, steps: F32, curvatures: F32) -> None:
     """Leaves the chance of each row's own label in `curvatures`."""
-    one, most = np.float32(1), np.float32(LARGEST_LOG)
+    one, most = np.float32(1), np.float32(_LARGEST_LOG)
     for row in range(len(labels)):
         steps[row] = scores[row, 0]
     for row in range(len(labels)):
@@ -105,7 +106,7 @@ def differentiate(
             for output in range(outputs):
                 largest = max(largest, scores[row, output])
             for output in range(outputs):
-                steps[output, row] = math.exp(max(scores[row, output] - largest, -LARGEST_LOG))
+                steps[output, row] = math.exp(max(scores[row, output] - largest, -_LARGEST_LOG))
                 whole += steps[output, row]
             chance = steps[own, row] / whole
             for output in range(outputs):
@@ -122,9 +123,10 @@ def differentiate(
 
 @kernel
 def add_up(steps: F32, curvatures: F32, sums: F64) -> None:
+    """The steps' sizes, the curvatures, the squared steps, and the rows that count."""
     sizes = weights = squares = rows = 0.0
     for row in range(len(steps)):
         step = np.float64(steps[row])
         sizes, squares = sizes + abs(step), squares + step * step
         weights, rows = weights + curvatures[row], rows + (curvatures[row] > 0)
-    sums[SIZES], sums[WEIGHTS], sums[SQUARES], sums[ROWS] = sizes, weights, squares, rows
+    sums[0], sums[1], sums[2], sums[3] = sizes, weights, squares, rows

@@ -11,6 +11,7 @@ from aangel.algos.supervised_model import SupervisedModel, probabilities, wanted
 from aangel.algos.trees.ensemble import Ensemble, joined
 from aangel.algos.trees.features import Features
 from aangel.algos.trees.listing import tree_lines
+from aangel.algos.trees.losses import linked
 from aangel.algos.trees.predictor import Predictor
 from aangel.algos.trees.shap import Explainer
 from aangel.base.arrays import Array
@@ -20,7 +21,7 @@ from aangel.data.batches import Feed
 from aangel.data.rows import Rows
 from aangel.program import Outcome
 
-_LEAST_CHANCE, _LARGEST_LOG = 1e-15, 80.0
+_LEAST_CHANCE = 1e-15
 _STEPS_PER_BATCH, _CELLS_PER_EXPLANATION = 1 << 18, 1 << 21
 
 
@@ -35,10 +36,10 @@ class TreeModel(SupervisedModel):
         super().__init__(description, arrays)
         self.trees_ = trees = Ensemble(*(arrays[name] for name in Ensemble._fields))
         self._base, self._loss = np.array(description["base"]), description["loss"]
-        self._share = 1 if self._loss else 1 / len(trees.roots)
-        """Of each tree's values. A forest, which has no loss, takes their mean."""
         if not _is_sound(trees, len(self._base)):
             raise InputError("the model is damaged: its arrays do not fit each other")
+        self._share = 1 if self._loss else 1 / len(trees.roots)
+        """Of each tree's values. A forest, which has no loss, takes their mean."""
 
     @functools.cached_property
     def feature_names_(self) -> list[str]:
@@ -180,9 +181,9 @@ class TreeModel(SupervisedModel):
         return found
 
     def _margins(self, scores: Array) -> Array:
-        if self._loss == "poisson":
-            return np.asarray(np.exp(scores.clip(max=_LARGEST_LOG)))
-        return log_chances(scores) if self._classes and not self._loss else scores
+        return (
+            log_chances(scores) if self._classes and not self._loss else linked(self._loss, scores)
+        )
 
     def _probabilities(self, scores: Array) -> Array:
         return probabilities(scores) if self._loss else scores / scores.sum(axis=1, keepdims=True)
@@ -201,6 +202,7 @@ def _is_sound(trees: Ensemble, outputs: int) -> bool:
     )
     if (
         not count
+        or not len(trees.roots)
         or any(len(each) != count for each in by_node)
         or len(trees.tree_outputs) != len(trees.roots)
     ):
@@ -217,6 +219,7 @@ def _is_sound(trees: Ensemble, outputs: int) -> bool:
     inside = all(0 <= each.min() <= each.max() < stop for each, stop in bounded)
     return bool(
         inside
+        and not trees.category_counts[trees.lefts == 0].any()
         and (trees.lefts[splits] > splits).all()
         and trees.category_counts.sum() == len(trees.categories)
     )

@@ -77,16 +77,12 @@ def add_children(
         nodes[parent, LEFT] = left
         for side in range(2):
             own = nodes[left + side]
-            own[TREE], own[PARENT], own[DEPTH] = (
-                nodes[parent, TREE],
-                parent,
-                nodes[parent, DEPTH] + 1,
-            )
-            own[SEED], own[TRIED], own[TO_TRY] = (
-                np.int64(word_of(~nodes[parent, SEED], side)),
-                0,
-                per_node,
-            )
+            own[TREE] = nodes[parent, TREE]
+            own[PARENT] = parent
+            own[DEPTH] = nodes[parent, DEPTH] + 1
+            own[SEED] = np.int64(word_of(~nodes[parent, SEED], side))
+            own[TRIED] = 0
+            own[TO_TRY] = per_node
             own[LEFT] = splits[left + side, RANK] = 0
         for word in range(sums.shape[1]):
             sums[left, word] = splits[parent, LEFT_SUM + word]

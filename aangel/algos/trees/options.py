@@ -11,6 +11,7 @@ from aangel.base.options import Option, choice, declare, fraction, integer, real
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 MAX_BINS = 4095
+_ONE_ROW = "1, or the rows' mean weight if that is less"
 _TASK_OF = {
     **dict.fromkeys(("log", "gini", "entropy", "logloss", "auc", "accuracy"), CLASSIFICATION),
     **dict.fromkeys(
@@ -47,7 +48,7 @@ class TreeOptions(SupervisedOptions):
     )
     max_bin: int = integer("Bins of a numeric feature", least=2, most=MAX_BINS, default=255)
     min_samples_leaf: int = integer("Least rows in a leaf", least=1, default=1)
-    min_child_weight: float = real("Least weight of a leaf's rows", default=0.0)
+    min_child_weight: float | None = real("Least weight of a leaf's rows", default=0.0)
     min_split_gain: float = real("Least gain of a split, summed over its rows", default=0.0)
     class_weight: Any = class_weight_option()
 
@@ -76,11 +77,11 @@ class BoostingOptions(TreeOptions):
     max_depth: int | None = integer(
         "Splits from the root to a leaf", least=1, unset="6, or no limit with max_leaves"
     )
-    min_child_weight: float = real("Least sum of second derivatives in a leaf", default=1.0)
-    n_estimators: int = integer("Rounds of boosting", least=1, default=100)
-    learning_rate: float = real(
-        "Share of each tree's values that counts", positive=True, default=0.1
+    min_child_weight: float | None = real(
+        "Least sum of second derivatives in a leaf", unset=_ONE_ROW
     )
+    n_estimators: int = integer("Rounds of boosting", least=1, default=100)
+    learning_rate: float = fraction("Share of each tree's values that counts", default=0.1)
     loss: str | None = choice(
         "Loss",
         "log",
@@ -96,7 +97,7 @@ class BoostingOptions(TreeOptions):
         positive=True,
         unset="half the labels' robust standard deviation",
     )
-    reg_lambda: float = real("L2 penalty on leaves' values", default=1.0)
+    reg_lambda: float | None = real("L2 penalty on leaves' values", unset=_ONE_ROW)
     reg_alpha: float = real("L1 penalty on leaves' values", default=0.0)
     subsample: float = fraction("Share of the rows for each round", default=1.0)
     colsample_bytree: float = fraction("Share of the features for each tree", default=1.0)

@@ -77,10 +77,8 @@ class Predictor:
 
     def _pack_sets(self, nodes: Array) -> None:
         counts = self.trees.category_counts[nodes].astype(np.int64)
-        members, firsts = (
-            self._categories.add(self.trees.categories).astype(np.int64) + 1,
-            counts.cumsum() - counts,
-        )
+        members = self._categories.add(self.trees.categories).astype(np.int64) + 1
+        firsts = counts.cumsum() - counts
         masks = np.bitwise_or.reduceat(1 << (members & 63), firsts)
         heads = np.stack([masks, counts], axis=1).ravel()
         self.sets = np.append(0, np.insert(members, firsts.repeat(2), heads))
@@ -93,10 +91,8 @@ def _put(row: F32, feature: Any, value: Any) -> None:
         2 * min(int(np.int64(feature)), len(row) // 2 - 1)
     )  # The last pair is a dump.
     value = np.float32(_LARGEST) if value > _LARGEST else value
-    row[place], row[place + np.uint64(1)] = (
-        value,
-        np.float32(math.inf) if math.isnan(value) else value,
-    )
+    row[place] = value
+    row[place + np.uint64(1)] = np.float32(math.inf) if math.isnan(value) else value
 
 
 @helper

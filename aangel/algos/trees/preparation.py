@@ -61,7 +61,7 @@ class Preparation:
         )
         division = plan.division or (FEATURES if is_wide else ROWS)
         if plan.by_trees_if_it_fits and not plan.division:
-            fits = self._blocks.expect(
+            fits = self._blocks.could_hold(
                 _BYTES_PER_ENTRY * entries * min(worker.lanes, worker.compute.threads)
             )
             division = TREES if await worker.reduce(fits, "min") else division
@@ -69,10 +69,8 @@ class Preparation:
             raise InputError(
                 f"dividing by {division} takes fewer than 2^31 rows; give --divide rows"
             )
-        team, by_columns = (
-            Team(worker, division),
-            division == FEATURES or (is_wide and division == TREES),
-        )
+        team = Team(worker, division)
+        by_columns = division == FEATURES or (is_wide and division == TREES)
         # The size is a power of two, so that stored zeros do not change which rows it has.
         size = min(_SAMPLED_ROWS, 2 ** int(np.log2(max(_LEAST_ROWS, _SAMPLED_ENTRIES / per_row))))
         sample = await self._sample(
@@ -90,10 +88,8 @@ class Preparation:
 
     async def _sample(self, size: float) -> Rows:
         """This lane's part of about so many rows, chosen by their numbers alone."""
-        seed, limits = (
-            chance.derived(self._worker.seed, chance.SAMPLE)[0],
-            chance.draw_limits(size / self._rows, False),
-        )
+        seed = chance.derived(self._worker.seed, chance.SAMPLE)[0]
+        limits = chance.draw_limits(size / self._rows, False)
 
         def choose() -> Rows:
             blocks = self._blocks.skim() if size else ()
@@ -167,10 +163,8 @@ class Preparation:
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:
         worker = self._worker
         height, entries = await worker.reduce([sample.height, len(sample.ids) + sample.dense.size])
-        parts, cut = (
-            [functools.partial(self._entries, lambda: sample, 0)],
-            (height, plan.max_bin, self._features.categorical),
-        )
+        parts = [functools.partial(self._entries, lambda: sample, 0)]
+        cut = (height, plan.max_bin, self._features.categorical)
         facts = [
             columns.facts() async for columns in transposed(worker, parts, entries, False, cut)
         ]

@@ -70,7 +70,7 @@ class Explainer:
                 self._shares,
             ),
             *(self._points, self._weights, *path, *room, np.zeros(predictor.width, np.float32)),
-            found.reshape(height, -1),
+            found.reshape(height, self._outputs * (len(trees.ids) + 1)),
         )
         _explain(*arguments)
         scores = np.zeros((height, self._outputs))
@@ -131,21 +131,15 @@ def _explain(
                         for at in range(count):
                             below[step, output * count + at] = value * products[step, at]
                 if not is_leaf and path[step, _NEXT_SIDE] < 2:
-                    child, feature = (
-                        nodes[node, LEFT] + path[step, _NEXT_SIDE],
-                        nodes[node, PLACE] // 2,
-                    )
-                    path[step, _NEXT_SIDE], earlier, step = (
-                        path[step, _NEXT_SIDE] + 1,
-                        last_steps[feature],
-                        step + 1,
-                    )
+                    child = nodes[node, LEFT] + path[step, _NEXT_SIDE]
+                    feature = nodes[node, PLACE] // 2
+                    path[step, _NEXT_SIDE] = path[step, _NEXT_SIDE] + 1
+                    earlier = last_steps[feature]
+                    step = step + 1
                     path[step, _NODE], path[step, _NEXT_SIDE] = child, 0
-                    path[step, _FEATURE], path[step, _EARLIER], last_steps[feature] = (
-                        feature,
-                        earlier,
-                        step,
-                    )
+                    path[step, _FEATURE] = feature
+                    path[step, _EARLIER] = earlier
+                    last_steps[feature] = step
                     follows = child_of(nodes, node, row, sets, True) == child
                     factors[step, _FOLLOWS] = factors[earlier, _FOLLOWS] if follows else 0.0
                     factors[step, _SHARE] = factors[earlier, _SHARE] * shares[child]

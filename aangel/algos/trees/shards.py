@@ -102,10 +102,8 @@ def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
     by_row = np.tile(
         bins.traits[bins.traits[:, COLUMN] >= 0, ZERO_BIN].astype(np.uint8), (rows.height, 1)
     )
-    starts, cells = (
-        np.empty(rows.height + 1, np.int64),
-        np.empty(len(rows.ids) + rows.dense.size + 1, np.uint32),
-    )
+    starts = np.empty(rows.height + 1, np.int64)
+    cells = np.empty(len(rows.ids) + rows.dense.size + 1, np.uint32)
     old = (
         rows.dense,
         bins.features_of(dense_keys),

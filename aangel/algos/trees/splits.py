@@ -55,8 +55,16 @@ def _ordered(value: float) -> Any:
 
 
 @helper
+def goes_left(split: I64, traits: I32, width: int, found: Any) -> Any:
+    left = (found <= split[BIN]) | (found == traits[BINS] - 1) & (split[MISSING_LEFT] != 0)
+    for place in range(split[CATEGORIES]):
+        left |= found == split[LEFT_SUM + width + place]
+    return left
+
+
+@helper
 def mark_left(split: I64, traits: I32, width: int, marks: Bytes, mark: int) -> None:
-    """Set the marks of the bins past `BIN` that go left."""
+    """For many rows of one node: set the marks of the bins past `BIN` that go left."""
     marks[traits[BINS] - 1] = mark * split[MISSING_LEFT]
     for place in range(split[CATEGORIES]):
         marks[split[LEFT_SUM + width + place]] = mark

@@ -11,8 +11,9 @@ from aangel.algos.trees.options import BoostingOptions, TreeOptions
 from aangel.base.arrays import F32, F64, I64, Array, I64Matrix
 from aangel.base.kernel import kernel
 
-_MOST_ROWS_FOR_ONE_WORD = 1 << 22
-"""With more, half a word would leave a typical row under 128 steps."""
+_LEAST_STEPS = 64
+"""Half a word will do if it leaves three quarters of the rows at least so many units."""
+_LOWEST_EXPONENT, _EXPONENTS = -150, 300
 _CATEGORY_ROWS, _CATEGORY_L2 = 10, 10
 _TOLERANCE = 1e-13
 
@@ -34,13 +35,8 @@ class Packing(NamedTuple):
     count_bits: int
 
     @classmethod
-    def of(cls, rows: int, options: TreeOptions) -> "Packing":
-        uncounted = isinstance(options, BoostingOptions) and options.min_samples_leaf == 1
-        return (
-            cls(1, 0)
-            if uncounted and rows <= _MOST_ROWS_FOR_ONE_WORD
-            else cls(2, rows.bit_length())
-        )
+    def counted(cls, rows: int) -> "Packing":
+        return cls(2, rows.bit_length())
 
     def units(self, output_sizes: float, weights: float) -> tuple[float, float]:
         """Powers of two, so that rounding in these two sums over all rows does not show."""
@@ -56,6 +52,22 @@ class Packing(NamedTuple):
         return one, other
 
 
+ONE_WORD = Packing(1, 0)
+
+
+def exponent_counts(amounts: Array) -> Array:
+    """How many amounts, other than 0, lie below each power of two and not below the last."""
+    exponents = np.frexp(amounts[amounts != 0])[1] - _LOWEST_EXPONENT
+    return np.bincount(exponents.clip(0, _EXPONENTS - 1), minlength=_EXPONENTS)
+
+
+def fit_half_a_word(counts: Array) -> bool:
+    """From `exponent_counts`. They do not if the rows are very many, or a few dwarf the rest."""
+    sizes = 2.0 ** np.arange(_EXPONENTS)
+    lower_quartile = sizes[counts.cumsum().searchsorted(counts.sum() / 4)]
+    return bool(counts @ sizes * _LEAST_STEPS <= lower_quartile * 2 ** (HALF_WORD - 2))
+
+
 def rules_for(
     options: TreeOptions,
     packing: Packing,
@@ -64,31 +76,25 @@ def rules_for(
     noise: float,
 ) -> F64:
     """`row_weight` is the mean, and `noise` the mean square of an output over that."""
+    assert options.min_child_weight is not None
     (output_unit, weight_unit), rules = units, np.zeros(gain.RULES)
-    gain_unit, row_weight = output_unit**2 / weight_unit, _coarse(row_weight) / weight_unit
+    gain_unit, row_weight = output_unit**2 / weight_unit, coarse(row_weight) / weight_unit
     rules[gain.LEAST_WEIGHT] = min(max(1, math.ceil(options.min_child_weight / weight_unit)), 2**61)
-    rules[gain.LEAST_ROWS], rules[gain.COUNT_BITS] = (
-        min(options.min_samples_leaf, 2**61),
-        packing.count_bits,
-    )
-    rules[gain.LEAST_GAIN], rules[gain.NOISE] = (
-        options.min_split_gain / gain_unit,
-        _coarse(noise) / gain_unit,
-    )
+    rules[gain.LEAST_ROWS] = min(options.min_samples_leaf, 2**61)
+    rules[gain.COUNT_BITS] = packing.count_bits
+    rules[gain.LEAST_GAIN] = options.min_split_gain / gain_unit
+    rules[gain.NOISE] = coarse(noise) / gain_unit
     rules[gain.TOLERANCE] = _TOLERANCE
     if isinstance(options, BoostingOptions):
-        rules[gain.L1], rules[gain.L2] = (
-            options.reg_alpha / output_unit,
-            options.reg_lambda / weight_unit,
-        )
-        rules[gain.CATEGORY_WEIGHT], rules[gain.CATEGORY_L2] = (
-            _CATEGORY_ROWS * row_weight,
-            _CATEGORY_L2 * row_weight,
-        )
+        assert options.reg_lambda is not None
+        rules[gain.L1] = options.reg_alpha / output_unit
+        rules[gain.L2] = options.reg_lambda / weight_unit
+        rules[gain.CATEGORY_WEIGHT] = _CATEGORY_ROWS * row_weight
+        rules[gain.CATEGORY_L2] = _CATEGORY_L2 * row_weight
     return rules
 
 
-def _coarse(value: float) -> float:
+def coarse(value: float) -> float:
     """Rounded so far that the order of a sum does not show."""
     fraction, exponent = math.frexp(value)
     return math.ldexp(math.floor(fraction * 256 + 0.37) / 256, exponent)
