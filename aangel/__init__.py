@@ -17,6 +17,7 @@ if TYPE_CHECKING:
         RandomForestClassifier,
         RandomForestRegressor,
     )
+    from aangel.estimators.unsupervised import ALS, LDA, KMeans
     from aangel.launch.cluster import EmbeddedCluster, LocalCluster
     from aangel.launch.remote_clusters import RunningCluster, SSHCluster
 
@@ -33,6 +34,9 @@ _HOMES = {
     "GBDTRegressor": "estimators.trees",
     "RandomForestClassifier": "estimators.trees",
     "RandomForestRegressor": "estimators.trees",
+    "ALS": "estimators.unsupervised",
+    "KMeans": "estimators.unsupervised",
+    "LDA": "estimators.unsupervised",
     "EmbeddedCluster": "launch.cluster",
     "LocalCluster": "launch.cluster",
     "RunningCluster": "launch.remote_clusters",
@@ -40,6 +44,8 @@ _HOMES = {
 }
 
 __all__ = [
+    "ALS",
+    "LDA",
     "AangelError",
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
@@ -48,6 +54,7 @@ __all__ = [
     "GBDTRegressor",
     "InputError",
     "JobError",
+    "KMeans",
     "LinearRegression",
     "LinearSVC",
     "LocalCluster",

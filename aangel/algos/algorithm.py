@@ -12,12 +12,16 @@ from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.version import __version__
 from aangel.data import vocabulary
+from aangel.data.batches import Wanted
 from aangel.data.encoding import Encoding
+from aangel.data.options import ReadingOptions
 from aangel.data.schema import Schema
-from aangel.program import Outcome
+from aangel.program import Outcome, Worker
 
 INITIAL_MODEL = "initial model"
 """The input that has the arrays of `Model.recall`."""
+_NOTHING_ELSE = Wanted()
+_RECORDED = ("algorithm", "options", "width", "format", "schema", "columns", "shape", "text")
 
 
 class Model(ABC):
@@ -89,6 +93,11 @@ class Model(ABC):
     ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
         raise NotImplementedError
 
+    def recommend_table(
+        self, users: Any, n: int, exclude_seen: bool, **reading: Any
+    ) -> Iterator[list[Array]]:
+        raise InputError(f"recommend is for als models, not {self.algorithm}")
+
     @abstractmethod
     def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
         """The lines of `aangel inspect`."""
@@ -99,3 +108,16 @@ def merged_vocabulary(outcome: Outcome, initial: Model | None, keys: Array) -> d
     parts = [each["vocabulary"] for each in outcome.results if each["vocabulary"]]
     earlier = [vocabulary.of_model(initial._arrays)] if initial and initial.schema else []
     return vocabulary.merged([*parts, *earlier], keys)
+
+
+def wanted_of(reading: dict[str, Any]) -> Wanted:
+    return Wanted(ReadingOptions.checked(reading)) if reading else _NOTHING_ELSE
+
+
+def description_of(
+    worker: Worker, arguments: dict[str, Any], data: dict[str, Any], history: list[Any]
+) -> dict[str, Any]:
+    """What every model's file says."""
+    found = {name: arguments[name] for name in _RECORDED if name in arguments}
+    found["schema"] = worker.schema.stored() if worker.schema else found["schema"]
+    return found | {"data": data, "history": history, "best_iteration": len(history) - 1}

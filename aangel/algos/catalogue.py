@@ -6,14 +6,17 @@ Only their options are imported at first, so a job compiles and links the kernel
 import importlib
 from typing import Any, NamedTuple
 
+from aangel.algos.als.options import AlsOptions
+from aangel.algos.kmeans.options import KMeansOptions
+from aangel.algos.lda.options import LdaOptions
 from aangel.algos.linear.options import OPTIONS as LINEAR
-from aangel.algos.supervised import SupervisedOptions
 from aangel.algos.trees.options import OPTIONS as TREES
 from aangel.base.errors import InputError
+from aangel.program import JobOptions
 
 
 class Algorithm(NamedTuple):
-    options: type[SupervisedOptions]
+    options: type[JobOptions]
     program: str
     """Its arguments are the algorithm's name, the options, and the client's facts on the data."""
     collect: str
@@ -23,6 +26,8 @@ class Algorithm(NamedTuple):
     """With less than this to do, a lane costs more in messages than it saves."""
     raw: bool = False
     """Whether it takes features as they are: infinite ones too, and none derived."""
+    takes: str = "labelled"
+    """Or points, ratings or documents."""
 
     @property
     def summary(self) -> str:
@@ -41,6 +46,30 @@ ALGORITHMS = {
     "gbdt": Algorithm(TREES["gbdt"], "trees.boosting.train", *_TREES, 1_000_000, raw=True),
     "forest": Algorithm(TREES["forest"], "trees.bagging.train", *_TREES, 10_000, raw=True),
     "tree": Algorithm(TREES["tree"], "trees.bagging.train", *_TREES, 1_000_000, raw=True),
+    "kmeans": Algorithm(
+        KMeansOptions,
+        "kmeans.program.train",
+        "kmeans.model.collect",
+        "kmeans.model.KMeansModel",
+        200_000,
+        takes="points",
+    ),
+    "als": Algorithm(
+        AlsOptions,
+        "als.program.train",
+        "als.assembly.collect",
+        "als.model.AlsModel",
+        10_000,
+        takes="ratings",
+    ),
+    "lda": Algorithm(
+        LdaOptions,
+        "lda.program.train",
+        "lda.model.collect",
+        "lda.model.LdaModel",
+        50_000,
+        takes="documents",
+    ),
 }
 
 

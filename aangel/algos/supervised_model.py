@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from aangel.algos import labels, metrics
-from aangel.algos.algorithm import Model
+from aangel.algos.algorithm import Model, wanted_of
 from aangel.base.arrays import Array, F64Matrix
 from aangel.base.errors import InputError
 from aangel.base.kernel import kernel
 from aangel.data.batches import Feed, Scored, Wanted
-from aangel.data.options import ReadingOptions
 from aangel.data.rows import Rows
 from aangel.data.schema import NUMBER
 from aangel.data.sources import as_paths, is_frame, is_mappings
-
-_NOTHING_ELSE = Wanted()
 
 
 @kernel
@@ -45,10 +42,6 @@ def probabilities(scores: Array) -> Array:
     result = np.empty((len(scores), max(2, scores.shape[1])))
     _softmax(scores, result)
     return result
-
-
-def wanted_of(reading: dict[str, Any]) -> Wanted:
-    return Wanted(ReadingOptions.checked(reading)) if reading else _NOTHING_ELSE
 
 
 class SupervisedModel(Model):

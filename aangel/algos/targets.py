@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from aangel.algos import labels
+from aangel.algos.algorithm import description_of
 from aangel.algos.labels import Classes
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
@@ -194,9 +195,7 @@ class Targets:
             "label_centre": self.centre,
             "label_scale": self.scale,
         }
-        schema = worker.schema.stored() if worker.schema else arguments["schema"]
-        given = {name: arguments[name] for name in ("algorithm", "options", "width", "format")}
-        return {**given, "schema": schema, "data": data, "memory": memory}
+        return description_of(worker, arguments, data, []) | {"memory": memory}
 
     def first_intercepts(self, log_odds: bool) -> F64:
         """The best intercepts for a model with no features."""

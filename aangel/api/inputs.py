@@ -1,7 +1,8 @@
 """Users' data, checked and described for a job."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,52 @@ from aangel.data.rows import NO_WEIGHTS
 from aangel.data.sources import as_paths
 from aangel.launch.inputs import Input, as_pair
 from aangel.launch.intake import Intake, height_of
+
+
+class Given(NamedTuple):
+    features: Any
+    labels: Any
+    weights: Any
+    initial: Any
+
+
+class Prepared(NamedTuple):
+    named: dict[str, Input]
+    arguments: dict[str, Any]
+    """For the program."""
+    facts: Any
+    arrays: list[Array]
+    """These two are from an initial model."""
+    for_model: Mapping[str, Any] = {}
+
+
+def checked_weights(weights: Any, rows: int) -> tuple[F64, float]:
+    """In units of the largest, and that."""
+    if weights is None:
+        return NO_WEIGHTS, 1.0
+    vector = np.full(rows, weights) if np.isscalar(weights) else weights
+    numbers = labels.as_numbers(labels.as_vector(vector, rows, "sample_weight"), "sample_weight")
+    if not (numbers >= 0).all() or not numbers.any():
+        raise InputError("every sample_weight must be at least zero, and some above zero")
+    return numbers / numbers.max(), float(numbers.max())
+
+
+def labelled(options: Any, given: Given, raw: bool, valid: Any, classes: Any) -> Prepared:
+    inputs = Inputs(options, raw, given.initial, classes)
+    inputs.add("train", *given[:3])
+    if valid is not None:
+        inputs.add("valid", *as_pair(valid), None)
+    arguments = {
+        "classes": inputs.classes.labels if inputs.classes else None,
+        "classifies": inputs.classifies,
+        "partial": bool(given.initial) or classes is not None,
+        "numbered": inputs.numbered,
+        "weight_unit": inputs.weight_unit,
+        **inputs.intake.facts(),
+    }
+    return Prepared(
+        inputs.named, arguments, *(given.initial.recall() if given.initial else (None, []))
+    )
 
 
 class Inputs:
@@ -51,13 +98,7 @@ class Inputs:
                 raise InputError(f"the initial model's classes are {known}; got {came}")
             self.classes = fixed
 
-    def add_training(self, features: Any, found: Any, weights: Any) -> None:
-        self._add("train", features, found, weights)
-
-    def add_validation(self, valid: Any) -> None:
-        self._add("valid", *as_pair(valid), None)
-
-    def _add(self, name: str, features: Any, found: Any, weights: Any) -> None:
+    def add(self, name: str, features: Any, found: Any, weights: Any) -> None:
         if as_paths(features):
             if found is not None or weights is not None:
                 raise InputError(
@@ -71,7 +112,9 @@ class Inputs:
         numbers = None if found is None else self._numbers(name, labels.as_vector(found, rows, "y"))
         if isinstance(label := getattr(found, "name", None), str):
             self.intake.label_name = label
-        self.named[name] = self.intake.add(name, features, numbers, self._weights(weights, rows))
+        relative, unit = checked_weights(weights, rows)
+        self.weight_unit = unit if name == "train" else self.weight_unit
+        self.named[name] = self.intake.add(name, features, numbers, relative)
 
     def _numbers(self, name: str, found: Array) -> F64:
         if self.classifies is None and name == "train":
@@ -84,15 +127,3 @@ class Inputs:
         numbers[present] = self.classes.numbers(found[present], f"the {name} data")
         self.numbered.append(name)
         return numbers
-
-    def _weights(self, weights: Any, rows: int) -> F64:
-        if weights is None:
-            return NO_WEIGHTS
-        vector = np.full(rows, weights) if np.isscalar(weights) else weights
-        numbers = labels.as_numbers(
-            labels.as_vector(vector, rows, "sample_weight"), "sample_weight"
-        )
-        if not (numbers >= 0).all() or not numbers.any():
-            raise InputError("every sample_weight must be at least zero, and some above zero")
-        self.weight_unit = float(numbers.max())
-        return numbers / self.weight_unit

@@ -1,16 +1,20 @@
 """One training job, checked and ready to run."""
 
+import functools
 import os
 import warnings
 from typing import Any
 
 from aangel.algos.algorithm import INITIAL_MODEL, Model
 from aangel.algos.catalogue import algorithm_named, imported
-from aangel.api.inputs import Inputs
+from aangel.api.inputs import Given, labelled
 from aangel.api.loading import load
 from aangel.base.errors import InputError
 from aangel.base.kernel import link_kernels
 from aangel.base.threads import available_cpus
+from aangel.data.files import find_files
+from aangel.data.options import ReadingOptions
+from aangel.data.sources import Paths
 from aangel.launch.cluster import Cluster, EmbeddedCluster
 from aangel.launch.inputs import Input
 from aangel.launch.session import Session
@@ -45,33 +49,30 @@ class Training:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
         if not isinstance(cluster, Cluster | None):
             raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
-        inputs = Inputs(chosen, self._algorithm.raw, initial, classes)
-        inputs.add_training(features, labels, sample_weight)
-        if valid is not None:
-            inputs.add_validation(valid)
-        self.cluster = cluster or _embedded(
-            inputs.named["train"].entries // self._algorithm.entries_per_lane, chosen.threads
+        given, self._held_out = Given(features, labels, sample_weight, initial), None
+        if self._algorithm.takes == "labelled":
+            prepared = labelled(chosen, given, self._algorithm.raw, valid, classes)
+        else:
+            from aangel.api import unsupervised_inputs
+
+            prepared = getattr(unsupervised_inputs, self._algorithm.takes)(chosen, given)
+            self._held_out, self._reading = valid, chosen.only(ReadingOptions)
+            find_files(
+                valid if isinstance(valid, Paths) else ()
+            )  # Refused now, not after training.
+        self.inputs = prepared.named | (
+            {INITIAL_MODEL: Input.of_arrays(prepared.arrays)} if prepared.arrays else {}
         )
-        self.inputs, facts = inputs.named, None
-        if initial:
-            facts, arrays = initial.recall()
-            self.inputs |= {INITIAL_MODEL: Input.of_arrays(arrays)} if arrays else {}
-        arguments = {
-            "algorithm": algorithm,
-            "options": chosen.as_dict(),
-            "classes": inputs.classes.labels if inputs.classes else None,
-            "classifies": inputs.classifies,
-            "partial": bool(initial) or classes is not None,
-            "initial": facts,
-            "numbered": inputs.numbered,
-            "weight_unit": inputs.weight_unit,
-            "width": inputs.intake.width,
-            "format": inputs.intake.form,
-            "schema": inputs.intake.schema and inputs.intake.schema.stored(),
-        }
+        self.cluster = cluster or _embedded(
+            self.inputs["train"].entries // self._algorithm.entries_per_lane, chosen.threads
+        )
+        arguments = {"algorithm": algorithm, "options": chosen.as_dict(), "initial": prepared.facts}
+        arguments |= dict.fromkeys(("width", "format", "schema")) | prepared.arguments
         job = self.cluster.job(imported(self._algorithm.program), arguments, self.inputs, chosen)
         self.submission = Submission(job, self.inputs, self._on_event, chosen, self._collect)
-        self._make_model = imported(self._algorithm.collect)
+        self._make_model = functools.partial(
+            imported(self._algorithm.collect), **prepared.for_model
+        )
         self._save_as, self._initial = save_as, initial
         # Before any node starts, so that the kernels compile once and the user hears of it.
         link_kernels()
@@ -85,9 +86,20 @@ class Training:
 
     async def _collect(self, outcome: Outcome) -> Model:
         model: Model = await self._make_model(outcome, self._initial)
+        if self._held_out is not None:
+            await outcome.compute(self._validate, model)
         if self._save_as:  # Within the job, so that a failure leaves its checkpoints.
             await outcome.compute.to_the_end(model.save, self._save_as)
         return model
+
+    def _validate(self, model: Model) -> None:
+        """A fault in these rows must not cost the model."""
+        try:
+            found = model.evaluate(self._held_out, **self._reading)
+        except InputError as error:
+            self._on_event({"kind": "warning", "message": f"no validation: {error}"})
+        else:
+            model.history_[-1] |= {f"valid_{name}": found[name] for name in found if name != "rows"}
 
 
 def _warn(event: dict[str, Any]) -> None:

@@ -9,6 +9,7 @@ import numba
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from aangel.base import simd_lowering  # noqa: F401  # It registers itself.
 from aangel.base.arrays import Layout
 from aangel.base.children import exit_with_parent
 from aangel.base.kernel import HELPERS, KERNELS, Kernel

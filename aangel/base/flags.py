@@ -20,7 +20,7 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None
     for name, option in options.declared().items():
         flag = flag_of(name, option)
         if option.from_text is bool:
-            action = argparse.BooleanOptionalAction if option.default else "store_true"
+            action = "store_true" if option.default is False else argparse.BooleanOptionalAction
             kind: dict[str, Any] = {"action": action, "help": option.meaning}
         else:
             convert = functools.partial(_from_text, option)

@@ -20,7 +20,7 @@ from aangel.base.errors import JobError
 from aangel.base.names import module_name
 from aangel.base.threads import available_cpus
 
-_TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "object_cache.py")
+_TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "simd_lowering.py")
 _engines: list[Any] = []  # Machine code lives as long as the engine that linked it.
 
 

@@ -118,12 +118,12 @@ def size(meaning: str, **details: Any) -> Any:
     return declare(Option(meaning, "a size from 1MB, such as 500MB or 2GB", accept, str, **details))
 
 
-def switch(meaning: str, default: bool = False) -> Any:
+def switch(meaning: str, default: bool | None = False, **details: Any) -> Any:
     def accept(value: Any) -> bool:
         _require(value in (True, False))
         return bool(value)
 
-    return declare(Option(meaning, "True or False", accept, bool, default=default))
+    return declare(Option(meaning, "True or False", accept, bool, default=default, **details))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,9 +5,10 @@ Callers vouch for the numbers: they come from our own hash tables, or were check
 
 import numpy as np
 
-from aangel.base.arrays import U32, Array, Numbers
+from aangel.base.arrays import I64, U32, Array, Bytes, Numbers
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
+from aangel.base.simd import empty_rows
 
 _AHEAD = 32
 _CACHED_CELLS = 1 << 16
@@ -53,7 +54,7 @@ def _move(action: int, table: Numbers, numbers: U32, rows: Numbers) -> None:
 
 def gather(table: Array, numbers: U32) -> Array:
     """`table[numbers]`, with zeros for a number past the end."""
-    rows = np.empty((len(numbers), table.shape[1]), table.dtype)
+    rows = empty_rows(len(numbers), table.shape[1], table.dtype)
     _move(_GATHER, table, numbers, rows)
     return rows
 
@@ -65,3 +66,12 @@ def assign(table: Array, numbers: U32, rows: Array) -> None:
 def add(table: Array, numbers: U32, rows: Array) -> None:
     """`np.add.at(table, numbers, rows)`."""
     _move(_ADD, table, numbers, rows)
+
+
+@kernel
+def copy_spans(source: Bytes, starts: I64, stops: I64, places: I64, unit: int, copy: Bytes) -> None:
+    """Put the items from each start to its stop at its place. An item has `unit` bytes."""
+    for span in range(len(starts)):
+        wanted, room = source[starts[span] * unit : stops[span] * unit], copy[places[span] * unit :]
+        for at in range(len(wanted)):
+            room[at] = wanted[at]

@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,7 +46,11 @@ def train(args: Namespace) -> None:
         model = training.wait()
     seconds, kept = round(time.perf_counter() - started, 3), model.history_[model.best_iteration_]
     if args.json:
-        sizes = {name: model.data[name] for name in ("rows", "features")}
+        sizes = {
+            name: model.data[name]
+            for name in ("rows", "features", "users", "items")
+            if name in model.data
+        }
         print(json.dumps({"model": shown(args.model), **sizes, **kept, "seconds": seconds}))
     else:
         print(f"saved {shown(args.model)} after {seconds:.2f} s: {describe_round(kept)}")
@@ -92,7 +97,10 @@ def predict(args: Namespace) -> None:
     header, batches = model.prediction_columns(), model.predict_table
     if args.explain:
         header, batches = header + model.explanation_columns(), model.explain_table
-    with _output(args) as file, Display() if args.output else contextlib.nullcontext() as display:
+    with (
+        _output(args, args.data) as file,
+        Display() if args.output else contextlib.nullcontext() as display,
+    ):
         for ids, columns in batches(args.data, **given(args, ReadingOptions)):
             if not rows:
                 file.write(header_line([*(names := list(ids)), *header]))
@@ -103,14 +111,23 @@ def predict(args: Namespace) -> None:
                 display.progress("predicting", rows, None)
 
 
-def _output(args: Namespace) -> AbstractContextManager[BinaryIO]:
+def recommend(args: Namespace) -> None:
+    reading, header = given(args, ReadingOptions), header_line(["user", "rank", "item", "score"])
+    batches = load(args.model).recommend_table(args.users, args.n, not args.include_seen, **reading)
+    with _output(args, args.users or ()) as file:
+        for columns in batches:
+            file.write(header + body_lines([], columns))
+            header = b""
+
+
+def _output(args: Namespace, data: Sequence[str]) -> AbstractContextManager[BinaryIO]:
     if args.output in (None, "-", "/dev/stdout"):
         return contextlib.nullcontext(sys.stdout.buffer)
     place, name = place_of(args.output), shown(args.output)
     if isinstance(place, Path) and (place.is_fifo() or place.is_char_device()):
         return place.open("wb")
     target = writable_target(args.output)
-    inputs = [args.model, *(file[0] for file in find_files(args.data))]
+    inputs = [args.model, *(file[0] for file in find_files(data))]
     exists = first_bytes(target, 1) is not None
     if exists and any(same_file(target, place_of(each)) for each in inputs):
         raise InputError(f"--output {name} is one of the inputs; choose another path")

@@ -35,7 +35,7 @@ def body_lines(ids: Sequence[list[str]], columns: Sequence[Array]) -> bytes:
             else texts
         )
     for place, column in enumerate(columns):
-        if column.dtype.kind == "U":
+        if column.dtype.kind in "UO":
             labels, numbers = np.unique(column, return_inverse=True)
             column = np.array([text_cell(label) for label in labels], object)[numbers]
         cells[:, len(ids) + place] = column

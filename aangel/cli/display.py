@@ -37,10 +37,14 @@ def describe_columns(schema: Schema) -> list[str]:
 
 
 def describe_data(data: dict[str, Any], schema: Schema | None) -> list[str]:
-    lines = [f"read {data['rows']:,} rows with {data['features']:,} features"]
+    lines = list(
+        data.get("summary") or [f"read {data['rows']:,} rows with {data['features']:,} features"]
+    )
     lines += describe_columns(schema) if schema else []
     lines += [f"task: {data['task']}"] if "task" in data else []
     lines += [f"dividing the work by {data['division']}"] if "division" in data else []
+    if "classes" not in data and "label_centre" not in data:
+        return lines
     if "classes" not in data:
         centre, scale = data["label_centre"], data["label_scale"]
         return [*lines, f"labels: numbers around {centre:.6g}, with a spread of {scale:.6g}"]

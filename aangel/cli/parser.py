@@ -12,6 +12,7 @@ from aangel.base.version import __version__
 from aangel.cli import commands, detached
 from aangel.cli.clusters import add_cluster_flags
 from aangel.data.options import ReadingOptions
+from aangel.data.sources import Paths
 from aangel.program import JobOptions
 
 _DATA = "files, folders, globs or URLs"
@@ -65,12 +66,18 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     predict = _command(verbs, "predict", commands.predict, "write predictions as CSV")
     evaluate = _command(verbs, "evaluate", commands.evaluate, "measure a model on labelled data")
     inspect = _command(verbs, "inspect", commands.inspect, "describe a model")
-    for verb in (predict, evaluate, inspect):
+    recommend = _command(verbs, "recommend", commands.recommend, "write users' best items as CSV")
+    for verb in (predict, evaluate, inspect, recommend):
         verb.add_argument("model", metavar="MODEL")
     for verb in (predict, evaluate):
         verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
+    for verb in (predict, evaluate, recommend):
         add_options(verb, ReadingOptions)
-    predict.add_argument("--output", metavar="FILE", help="default: standard output")
+    for verb in (predict, recommend):
+        verb.add_argument("--output", metavar="FILE", help="default: standard output")
+    recommend.add_argument("--users", action="append", metavar="FILE", help="default: all")
+    recommend.add_argument("-n", type=int, default=10, metavar="N", help="items for each user")
+    recommend.add_argument("--include-seen", action="store_true", help="also items that they have")
     predict.add_argument("--explain", action="store_true", help="add SHAP values, for trees")
     inspect.add_argument("--tree", type=int, metavar="N", help="the tree to print whole, from 0")
     evaluate.add_argument("--json", action="store_true", help="print one JSON object")
@@ -98,6 +105,9 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         if "data" not in args:
             raise InputError(f"unexpected argument {word}")
         args.data.append(word)
+    for name in ("data", "valid", "users"):
+        if getattr(args, name, None):
+            setattr(args, name, Paths(getattr(args, name)))
     return args
 
 

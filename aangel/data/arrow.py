@@ -127,6 +127,14 @@ def _view(column: Any, dtype: Any, more: int = 0) -> Array:
     return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column) + more]
 
 
+def text_and_offsets(column: Any) -> tuple[Array, Array]:
+    """Of strings with no nulls."""
+    offsets = _view(column, np.int32, 1)
+    return np.frombuffer(column.buffers()[2] or b"", np.uint8)[
+        offsets[0] : offsets[-1]
+    ], offsets - offsets[0]
+
+
 def _numbers(column: Any) -> Array:
     """Null is NaN, and a duration is in seconds."""
     kind = column.type

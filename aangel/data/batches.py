@@ -79,7 +79,7 @@ class Feed:
         from aangel.data.frames import Frame
 
         frame = Frame.of_any(data, schema, wanted.options, "the data")
-        return list(self._map_tables(function, frame, wanted)) or _refuse_empty("the data")
+        return list(self.map_tables(function, frame, wanted)) or _refuse_empty("the data")
 
     @functools.cached_property
     def _record_converter(self) -> Converter | None:
@@ -118,17 +118,17 @@ class Feed:
 
         reader, found = open_files(paths, wanted.options, self._form), False
         if reader.has_columns:
-            batches = self._map_tables(function, reader, wanted)
+            batches = self.map_tables(function, reader, wanted)
         else:
             refuse_bare(self._schema, str(reader.text), wanted.options)
-            batches = filter(None, _in_order(score, reader.pieces(None)))
+            batches = filter(None, in_order(score, reader.pieces(None)))
         for batch in batches:
             found = True
             yield batch
         if not found:
             _refuse_empty(str(reader.text))
 
-    def _map_tables(
+    def map_tables(
         self, function: Callable[[Rows], R], source: Tables, wanted: Wanted
     ) -> Iterator[Scored[R]]:
         options, labelled = wanted.options, bool(wanted.label_kind)
@@ -156,7 +156,7 @@ class Feed:
             labels = _spelled(rows.labels, names) if names else rows.labels
             return Scored(function(self._encoded(rows, converter)), labels, carried)
 
-        return filter(None, _in_order(score, source.pieces(selection)))
+        return filter(None, in_order(score, source.pieces(selection)))
 
 
 def _refuse_empty(where: str) -> Any:
@@ -176,7 +176,7 @@ def _map_in_batches(function: Callable[[Rows], R], rows: Rows, step: int) -> Ite
     if rows.height <= step:
         return [Scored(function(rows))]
     spans = ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
-    return _in_order(lambda span: Scored(function(rows.between(*span))), spans)
+    return in_order(lambda span: Scored(function(rows.between(*span))), spans)
 
 
 def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
@@ -189,10 +189,10 @@ def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
     cuts = starts[:-1].searchsorted(np.arange(0, len(ids), _BATCH_ENTRIES)).tolist()
     spans = zip(cuts, [*cuts[1:], len(starts) - 1], strict=True)
     batches = (Rows(starts[first : stop + 1], ids, values, _NO_LABELS) for first, stop in spans)
-    return _in_order(function, batches)
+    return in_order(function, batches)
 
 
-def _in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but only a few items ahead, so that memory stays flat."""
     threads = available_cpus()
     running: deque[Future[R]] = deque()

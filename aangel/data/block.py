@@ -84,7 +84,7 @@ def _reorder(
 
 
 @kernel
-def _sum_repeats(starts: I64, columns: U32, values: F32, last_use: I64) -> None:
+def sum_repeats(starts: I64, columns: U32, values: F32, last_use: I64) -> None:
     """In place. `last_use` has a -1 for each column."""
     entry = written = 0
     for row in range(len(starts) - 1):
@@ -123,7 +123,7 @@ def tidied(rows: Rows, labelled_only: bool, may_repeat: bool) -> tuple[Rows, Arr
         known = KeyMap()
         columns = known.add(rows.ids)
         values = rows.values if len(rows.values) else np.ones(len(rows.ids), np.float32)
-        _sum_repeats(rows.starts, columns, values, np.full(len(known), -1))
+        sum_repeats(rows.starts, columns, values, np.full(len(known), -1))
         rows = rows._replace(
             ids=known.keys[columns[: rows.starts[-1]]], values=values[: rows.starts[-1]]
         )
@@ -167,7 +167,7 @@ class BlockBuilder:
         if disorder:
             if not len(rows.values):
                 values.fill(1)
-            _sum_repeats(starts, columns, values, np.full(len(keys), -1))
+            sum_repeats(starts, columns, values, np.full(len(keys), -1))
         values = values[: starts[-1]] if len(rows.values) or disorder else NO_VALUES
         values = NO_VALUES if all_ones(values) else values.copy()
         return starts, columns[: starts[-1]], values, keys

@@ -17,7 +17,7 @@ from aangel.data.kinds import Evidence, derives
 from aangel.data.matrix import narrowed
 from aangel.data.notation import Notation
 from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, NOT_DENSE, Rows, side_by_side
-from aangel.data.schema import CATEGORY, LABEL, MAX_CLASSES, VERBATIM_LABELS, WEIGHT
+from aangel.data.schema import CATEGORY, LABEL, MAX_CLASSES, VERBATIM_LABELS, WEIGHT, Schema
 from aangel.data.selection import Selection
 from aangel.data.spellings import respelled
 from aangel.data.table import Cells, Content, Table
@@ -161,6 +161,12 @@ class Converter:
             labels[labels == number] = np.nan
             del names[number]
         return labels, names
+
+
+def category_keys(schema: Schema, number: int, texts: Sequence[str]) -> Array:
+    """Those that these cells get in that of the schema's categories."""
+    seed = np.array([Encoding(schema).seed(schema.categories[number])], np.uint64)
+    return np.asarray(_keys(respelled(Cells.of({"": texts}, len(texts)), {""}), [[0]], seed)[0])
 
 
 def _keys(cells: Cells, columns: Sequence[Sequence[int]], seeds: Array) -> Array:

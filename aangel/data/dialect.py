@@ -116,8 +116,7 @@ def sniff(
     stream: Stream, delimiter: str | None, options: ReadingOptions, names: Sequence[str]
 ) -> Dialect | None:
     """None if the file is blank. A row with half of the `names` in it is the header."""
-    if re.match(rb"[^\n\r]*\r+[^\n\r]", stream.head()):
-        stream.end_lines_at_returns()
+    stream.allow_for_lone_returns()
     sample = stream.sample()
     decoded(stream, sample, 0)
     quotes = options.quotes == "yes"

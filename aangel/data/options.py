@@ -7,6 +7,7 @@ from typing import Any
 from aangel.base.options import Option, Options, choice, declare, names, size, text
 
 LINE_FORMATS = ("libsvm", "dummy")
+DOCUMENT_FORMATS = ("text", "docword")
 DELIMITERS = {"csv": None, "tsv": "\t", "dense": " "}
 """Of the formats that are delimited text. That of csv is found in each file."""
 
@@ -31,7 +32,12 @@ class ReadingOptions(Options):
     """For training and prediction alike."""
 
     format: str | None = choice(
-        "Format of the files", *LINE_FORMATS, *DELIMITERS, "parquet", unset="what they look like"
+        "Format of the files",
+        *LINE_FORMATS,
+        *DELIMITERS,
+        "parquet",
+        *DOCUMENT_FORMATS,
+        unset="what they look like",
     )
     label: str | None = text(
         "Column of labels",

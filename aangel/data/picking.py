@@ -5,18 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import I64, Array, Bytes
+from aangel.base.arrays import I64, Array
 from aangel.base.kernel import kernel
+from aangel.base.scatter import copy_spans
 from aangel.data.rows import NO_ROWS, NOT_DENSE, Rows
-
-
-@kernel
-def copy_spans(source: Bytes, starts: I64, stops: I64, places: I64, unit: int, copy: Bytes) -> None:
-    """Put the items from each start to its stop at its place. An item has `unit` bytes."""
-    for span in range(len(starts)):
-        wanted, room = source[starts[span] * unit : stops[span] * unit], copy[places[span] * unit :]
-        for at in range(len(wanted)):
-            room[at] = wanted[at]
 
 
 @kernel

@@ -12,8 +12,9 @@ from typing import Any
 
 from aangel.base.errors import InputError
 from aangel.data.dialect import is_first_row, sniff
+from aangel.data.document_lines import docword_pieces, text_table
 from aangel.data.libsvm import SPAN_BYTES, LineParser
-from aangel.data.options import DELIMITERS, LINE_FORMATS, ReadingOptions
+from aangel.data.options import DELIMITERS, DOCUMENT_FORMATS, LINE_FORMATS, ReadingOptions
 from aangel.data.roles import unknown_columns
 from aangel.data.rows import Rows
 from aangel.data.selection import Layout, Selection
@@ -37,7 +38,7 @@ class Reader:
 
     @property
     def has_columns(self) -> bool:
-        return self.form not in LINE_FORMATS
+        return self.form not in (*LINE_FORMATS, *DOCUMENT_FORMATS)
 
     def layout(self, names: Sequence[str]) -> tuple[Layout, dict[str, Any]]:
         """The first file's, and its columns' Arrow types. `names` help to find its header."""
@@ -84,13 +85,19 @@ class Reader:
                 span = (0, None)
             else:
                 continue
-            if not selection:
+            if self.form == "docword":
+                yield from docword_pieces(stream)
+            elif not selection:
                 yield from self._lines(stream, *span)
             elif opened:
                 yield from self._tables(stream, *opened, selection, (*span, *size))
 
     def _stream(self, number: int) -> Stream:
-        return Stream(self.text, number, self.options.encoding)
+        stream = Stream(self.text, number, self.options.encoding)
+        if self.form == "text":
+            stream.allow_for_lone_returns()
+        stream.splits &= self.form != "docword"
+        return stream
 
     def _open_for(self, stream: Stream, selection: Selection) -> tuple[Layout, Any] | None:
         """A row of words looks like a header, which files like the training data do not have."""
@@ -148,10 +155,11 @@ class Reader:
             rows: Rows = parser.parse(lines, lambda at: stream.place(offset + at))
             return rows
 
+        read: Any = functools.partial(text_table, stream) if self.form == "text" else parse
         for chunk in stream.chunks(SPAN_BYTES, start, stop):
             if stop is not None and start >= stop:
                 return
-            yield functools.partial(parse, chunk, start)
+            yield functools.partial(read, chunk, start)
             start += len(chunk)
 
 

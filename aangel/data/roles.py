@@ -30,7 +30,7 @@ from aangel.data.schema import (
 from aangel.data.selection import Layout
 
 USUAL_LABELS = ("label", "target")
-_ROW_NUMBERS = re.compile(r"\s*|Unnamed: 0|__index_level_\d+__")
+ROW_NUMBERS = re.compile(r"\s*|Unnamed: 0|__index_level_\d+__")
 """The names that a pandas index gets when it is saved."""
 
 
@@ -39,18 +39,21 @@ def unknown_columns(layout: Layout, schema: Schema) -> list[str]:
     known = {plain_name(column.name) for column in schema.columns}
     names = [*(() if schema.headless else layout.names or ()), *layout.partition]
     return [
-        name for name in names if plain_name(name) not in known and not _ROW_NUMBERS.fullmatch(name)
+        name for name in names if plain_name(name) not in known and not ROW_NUMBERS.fullmatch(name)
     ]
 
 
-def label_place(layout: Layout, options: ReadingOptions, needed: bool) -> int | None:
+def label_place(
+    layout: Layout, options: ReadingOptions, needed: bool, first: bool = True
+) -> int | None:
+    """`first` says whether a table without a header has one, in its first column."""
     header = layout.header()
     if options.label:
         return header.place(options.label, "for --label")
     usual = [place for name in USUAL_LABELS if (place := header.find(name)) is not None]
     if len(usual) == 1:
         return usual[0]
-    if layout.names is None:
+    if layout.names is None and first:
         return 0
     if needed:
         raise InputError(
@@ -60,10 +63,16 @@ def label_place(layout: Layout, options: ReadingOptions, needed: bool) -> int | 
     return None
 
 
-def drafted(layout: Layout, options: DataOptions, labelled: bool, numeric_label: bool) -> Schema:
+def drafted(
+    layout: Layout,
+    options: DataOptions,
+    labelled: bool,
+    numeric_label: bool,
+    label_first: bool = True,
+) -> Schema:
     """Without `labelled`, a table may have no label."""
     header = layout.header()
-    roles = _roles(layout, options, label_place(layout, options, labelled))
+    roles = _roles(layout, options, label_place(layout, options, labelled, label_first))
     columns = [Column(name, role) for name, role in zip(header.names, roles, strict=True)]
     for place, column in enumerate(columns):
         if column.role != IGNORED:
@@ -95,7 +104,7 @@ def _roles(layout: Layout, options: ReadingOptions, label: int | None) -> list[s
             if chosen.setdefault(place, role) != role:
                 raise InputError(f"{flag} names {name!r}, which is the {chosen[place]} column")
     return [
-        chosen.get(place, IGNORED if _ROW_NUMBERS.fullmatch(name) else FEATURE)
+        chosen.get(place, IGNORED if ROW_NUMBERS.fullmatch(name) else FEATURE)
         for place, name in enumerate(header.names)
     ]
 
@@ -123,7 +132,7 @@ def _cross(cross: str, header: Header, columns: list[Column]) -> Transform:
 
 def extended(earlier: Schema, layout: Layout, options: DataOptions, numeric_label: bool) -> Schema:
     """For a warm start: an earlier model's columns stay as they are, and new ones follow."""
-    label = options.label or earlier.having(LABEL)[0].name
+    label = options.label or next((column.name for column in earlier.having(LABEL)), None)
     by_position = layout.names is None or earlier.headless
     schema = earlier.with_label(label, NUMBER if numeric_label else None, weighted=by_position)
     if by_position:
@@ -132,7 +141,7 @@ def extended(earlier: Schema, layout: Layout, options: DataOptions, numeric_labe
     weights = [each.name for each in earlier.having(WEIGHT) if header.find(each.name) is not None]
     weight = options.weight or next(iter(weights), None)
     fresh = drafted(
-        layout, dataclasses.replace(options, label=label, weight=weight), True, numeric_label
+        layout, dataclasses.replace(options, label=label, weight=weight), bool(label), numeric_label
     )
     added, columns = dict(enumerate(fresh.columns)), []
     for column in schema.columns:

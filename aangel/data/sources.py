@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from aangel.base.errors import InputError
 from aangel.data.files import find_files
 from aangel.data.formats import format_of
-from aangel.data.options import ReadingOptions
+from aangel.data.options import DOCUMENT_FORMATS, ReadingOptions
 from aangel.data.reader import Reader
 from aangel.data.text import Text
 
 _LISTS, _MAPPINGS, _PATHS = (list, tuple), (dict, Mapping), (str, os.PathLike)
+
+
+class Paths(list[Any]):
+    """Strings that name files, even where others would be documents."""
 
 
 def as_paths(data: Any) -> list[str | os.PathLike[str]] | None:
@@ -45,5 +50,7 @@ def holds_text(data: Any) -> bool:
 
 
 def open_files(paths: list[Any], options: ReadingOptions, usual_format: str | None) -> Reader:
+    if options.format in DOCUMENT_FORMATS:
+        raise InputError(f"the format {options.format} is for lda")
     text = Text(find_files(paths))
     return Reader(text, format_of(text, options, usual_format), options)

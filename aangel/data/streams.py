@@ -37,8 +37,10 @@ class Stream:
         self.splits = not self.packing and not self._encoding
         """Whether reading can start anywhere."""
 
-    def end_lines_at_returns(self) -> None:
-        self._encoding, self.splits = self._encoding or "utf-8", False
+    def allow_for_lone_returns(self) -> None:
+        """If the first line ends in one."""
+        if re.match(rb"[^\n\r]*\r+[^\n\r]", self.head()):
+            self._encoding, self.splits = self._encoding or "utf-8", False
 
     def head(self) -> bytes:
         with self._failures(), contextlib.ExitStack() as stack:

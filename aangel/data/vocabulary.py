@@ -1,15 +1,16 @@
 """How the categories behind hashed keys are spelled. Training needs only the keys."""
 
+import itertools
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from aangel.base.arrays import U64, Array
 from aangel.base.keymap import ABSENT, KeyMap
+from aangel.base.scatter import copy_spans
 from aangel.data.cell_kernels import SEPARATOR, spell
 from aangel.data.encoding import source_name
-from aangel.data.picking import copy_spans
 from aangel.data.schema import Schema, Source
 from aangel.data.table import Cells
 
@@ -28,18 +29,22 @@ def first_uses(known: KeyMap, keys: Array) -> Array:
     )
 
 
+def _owners(schema: Schema) -> list[int]:
+    places: dict[tuple[Source, ...], int]
+    places = {((column.name, ""),): place for place, column in enumerate(schema.columns)}
+    places |= {
+        sources: -1 - place
+        for place, (_, sources) in enumerate(schema.transforms)
+        if len(sources) > 1
+    }
+    return [places[sources] for sources in schema.categories]
+
+
 class Vocabulary:
     """What one lane has seen. Any of its threads may add to it."""
 
-    def __init__(self, schema: Schema) -> None:
-        places: dict[tuple[Source, ...], int]
-        places = {((column.name, ""),): place for place, column in enumerate(schema.columns)}
-        places |= {
-            sources: -1 - place
-            for place, (_, sources) in enumerate(schema.transforms)
-            if len(sources) > 1
-        }
-        self._owners = [places[sources] for sources in schema.categories]
+    def __init__(self, schema: Schema | None) -> None:
+        self._owners = _owners(schema) if schema else []
         self._known, self._lock, self._parts = KeyMap(), threading.Lock(), [_NOTHING]
 
     def add(self, keys: Array, cells: Cells, columns: Sequence[Sequence[int]]) -> None:
@@ -56,12 +61,24 @@ class Vocabulary:
                 owners = np.full(len(rows), owner, np.int32)
                 self._parts.append([own[rows], owners, lengths, text[: ends[-1]]])
 
+    def add_spans(self, keys: Array, text: Array, spans: Array) -> None:
+        """For words. The span of each has one more byte."""
+        with self._lock:
+            new = first_uses(self._known, keys)
+        starts, stops = spans[new].T.copy()
+        lengths = stops - starts
+        spelled = np.empty(lengths.sum(), np.uint8)
+        copy_spans(text, starts, stops, lengths.cumsum() - lengths, 1, spelled)
+        self._parts.append(
+            [keys[new], np.zeros(len(new), np.int32), lengths.astype(np.uint32), spelled]
+        )
+
     def arrays(self) -> list[Array]:
         return [np.concatenate(each) for each in zip(*self._parts, strict=True)]
 
 
 def merged(parts: Sequence[Sequence[Array]], wanted: Array) -> dict[str, Array]:
-    """A model's arrays, from lanes' and earlier models', for the `wanted` keys, which ascend."""
+    """A model's arrays, from lanes' and earlier models', for the `wanted` keys in their order."""
     keys, owners, lengths, text = (
         np.concatenate(each) for each in zip(_NOTHING, *parts, strict=True)
     )
@@ -79,6 +96,27 @@ def merged(parts: Sequence[Sequence[Array]], wanted: Array) -> dict[str, Array]:
 def of_model(arrays: Mapping[str, Array]) -> list[Array]:
     keys, owners, lengths, words = (arrays[name] for name in ARRAYS)
     return [keys, owners, lengths, words.view(np.uint8)[: lengths.sum(dtype=np.int64)]]
+
+
+def spellings(arrays: Mapping[str, Array]) -> list[str]:
+    """Of all the keys in turn."""
+    return unpacked_texts(arrays, "category")
+
+
+def packed_texts(texts: Iterable[str], name: str) -> dict[str, Array]:
+    """As a model's arrays. Each ends in a separator."""
+    cells = [text.encode(errors="replace") + bytes([SEPARATOR]) for text in texts]
+    whole = b"".join(cells)
+    words = np.frombuffer(whole + bytes(-len(whole) % 4), np.uint32)
+    return {f"{name}_lengths": np.array([*map(len, cells)], np.uint32), f"{name}_text": words}
+
+
+def unpacked_texts(arrays: Mapping[str, Array], name: str) -> list[str]:
+    text, ends = arrays[f"{name}_text"].tobytes(), arrays[f"{name}_lengths"].cumsum().tolist()
+    return [
+        text[start : stop - 1].decode(errors="replace")
+        for start, stop in itertools.pairwise([0, *ends])
+    ]
 
 
 def _spellings(

@@ -22,6 +22,8 @@ class Estimator(BaseEstimator):
     _algorithm: ClassVar[str]
     _fixed: ClassVar[dict[str, str]]
     """The options that the class itself decides."""
+    _supervised: ClassVar[bool] = True
+    _column_options: ClassVar[tuple[str, ...]] = ()
     _given: frozenset[str]
     """The options that the user named, even at their defaults."""
     model_: Any
@@ -77,7 +79,7 @@ class Estimator(BaseEstimator):
             or name not in declared
             or not _is_default(value, declared[name].default)
         }
-        options |= checked_names(data_options)
+        options |= checked_names(data_options, self._column_options)
         return self._train(
             X, y, sample_weight=sample_weight, valid=valid, init_model=initial, **options
         )
@@ -99,11 +101,11 @@ class Estimator(BaseEstimator):
     def _train(self, X: Any, y: Any, **arguments: Any) -> Self:
         by_columns = any(arguments.get(name) for name in ("categorical", "cross", "ignore", "id"))
         if not self._has_own_columns(X):
-            if y is None:
+            if y is None and self._supervised:
                 raise InputError("this estimator requires y to be passed, but the target y is None")
             if not by_columns and not holds_text(X):
                 X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
-        if y is not None and not as_paths(X) and not hasattr(y, "name"):
+        if y is not None and not as_paths(X) and not hasattr(y, "name") and self._supervised:
             y = column_or_1d(labels.as_array(y), warn=True)
         model = Training(self._algorithm, X, y, **arguments).wait()
         self.model_ = model
@@ -172,8 +174,8 @@ class Estimator(BaseEstimator):
         return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
 
 
-def checked_names(data_options: dict[str, Any]) -> dict[str, Any]:
-    for name in data_options.keys() - (known := DataOptions.declared()).keys():
+def checked_names(data_options: dict[str, Any], others: tuple[str, ...] = ()) -> dict[str, Any]:
+    for name in data_options.keys() - (known := [*DataOptions.declared(), *others]):
         raise InputError(f"fit takes no {name}{suggestion(name, known)}")
     return data_options
 

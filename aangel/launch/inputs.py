@@ -11,7 +11,7 @@ from aangel.base.arrays import F64, Array
 from aangel.data.files import file_checksum, stamp
 from aangel.data.libsvm import LibsvmReader
 from aangel.data.matrix import MatrixSource
-from aangel.data.options import ReadingOptions
+from aangel.data.options import LINE_FORMATS, ReadingOptions
 from aangel.data.reader import Reader
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import Schema
@@ -98,7 +98,9 @@ class Input(NamedTuple):
         text, options = reader.text, reader.options
         streams = (Stream(text, number, options.encoding) for number in range(len(text.files)))
         remote = any(urls.is_url(file.path) for file in text.files)
-        plain = not reader.has_columns and not remote and all(stream.splits for stream in streams)
+        plain = (
+            reader.form in LINE_FORMATS and not remote and all(stream.splits for stream in streams)
+        )
         packed = Stream(text, len(text.files) - 1, None).packing
         described = {
             "kind": "plain lines" if plain else "files",

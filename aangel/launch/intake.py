@@ -36,6 +36,16 @@ class Intake:
     """What labels that are given beside a table are called."""
     raw: bool = False
     """Whether features may be infinite."""
+    label_first: bool = True
+    """Whether a table without a header starts with a label."""
+
+    def facts(self) -> dict[str, Any]:
+        """What a model records of the training data's form."""
+        return {
+            "width": self.width,
+            "format": self.form,
+            "schema": self.schema and self.schema.stored(),
+        }
 
     def add(
         self, name: str, data: Any, labels: F64 | None = None, weights: F64 = NO_WEIGHTS
@@ -132,7 +142,7 @@ class Intake:
             schema = (
                 roles.extended(known, layout, options, numeric)
                 if known
-                else roles.drafted(layout, options, self.labelled, numeric)
+                else roles.drafted(layout, options, self.labelled, numeric, self.label_first)
             )
             schema = guess.with_declared(schema, types)
         schema = guess.guessed(dataclasses.replace(schema, infinite=self.raw), source)

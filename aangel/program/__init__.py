@@ -4,20 +4,23 @@ from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
 from aangel.program.dataset import Dataset, IndexedBlock, NumberedRows
 from aangel.program.job import Job, JobOptions, Outcome, RecoveryOptions
+from aangel.program.regrouping import by_key, regrouped
 from aangel.program.store import Stored
 from aangel.program.worker import Worker
 from aangel.ps import functions
 from aangel.ps.client import Pending
+from aangel.ps.counts import Counts
 from aangel.ps.gradient_rules import FTRL, SGD, AdaGrad, Adam
 from aangel.ps.index import Index
 from aangel.ps.pull import Pull
-from aangel.ps.rules import Mean, Rule, Sum
+from aangel.ps.rules import Mean, Replace, Rule, Sum
 from aangel.ps.stores import Part
 from aangel.ps.table import Table
-from aangel.ps.tables import DenseTable, SparseTable
+from aangel.ps.tables import CountTable, DenseTable, SparseTable
 from aangel.sync import optimizers
 from aangel.sync.controller import Apply, Controller
 from aangel.sync.merge import expected_pushes, merge_divisor
+from aangel.sync.schedule import Rotation
 
 __all__ = [
     "FTRL",
@@ -27,6 +30,8 @@ __all__ = [
     "Apply",
     "Block",
     "Controller",
+    "CountTable",
+    "Counts",
     "Dataset",
     "DenseTable",
     "Index",
@@ -40,16 +45,20 @@ __all__ = [
     "Pending",
     "Pull",
     "RecoveryOptions",
+    "Replace",
+    "Rotation",
     "Rule",
     "SparseTable",
     "Stored",
     "Sum",
     "Table",
     "Worker",
+    "by_key",
     "expected_pushes",
     "functions",
     "helper",
     "kernel",
     "merge_divisor",
     "optimizers",
+    "regrouped",
 ]

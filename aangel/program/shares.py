@@ -28,7 +28,7 @@ class StagedFiles(Staged):
         starts, read_from = bounds[:-1], -1
         while True:
             if (start := starts[worker.rank]) != read_from:
-                staging, read_from, fault = Staging(worker, schema), start, None
+                staging, read_from, fault = self._new_staging(schema), start, None
                 pieces = reader.pieces(staging.selection, start, bounds[worker.rank + 1])
                 try:
                     await staging.read(self._on_threads(pieces), self._progress)
@@ -68,7 +68,7 @@ class StagedFiles(Staged):
 
 class StagedFrame(Staged):
     async def _read(self, schema: Schema | None) -> Staging:
-        staging = Staging(self._worker, schema)
+        staging = self._new_staging(schema)
         await staging.read(self._pieces(), self._progress)
         return staging
 

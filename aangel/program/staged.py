@@ -49,14 +49,17 @@ class Staged(Dataset):
     async def _read(self, schema: Schema | None) -> Staging:
         """This lane's share. A collective."""
 
+    def _new_staging(self, schema: Schema | None) -> Staging:
+        return Staging(self._worker, schema, self._described.get("words in"))
+
     def _progress(self, rows: int) -> None:
         self._worker.progress(f"reading {self._name}", rows, None)
 
     async def _stage(self) -> None:
         worker, staging = self._worker, await self._read(self._draft)
-        if self._draft:
+        if self._draft and not self._described.get("words in"):
             self.schema, staging = await self._settle(self._draft, staging)
-            assert staging.converter
+        if staging.converter:
             self.vocabulary = staging.converter.vocabulary.arrays()
         own = [staging.first_rows[-1], staging.entries, list(staging.label_names.items())]
         heights, entries, names = zip(*await worker.gather(own), strict=True)

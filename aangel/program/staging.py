@@ -17,6 +17,7 @@ from aangel.data.reader import Piece
 from aangel.data.rows import Rows
 from aangel.data.schema import LABEL, MAX_CLASSES, Schema
 from aangel.data.selection import Selection
+from aangel.data.words import Tokeniser
 from aangel.program.store import Stored
 
 if TYPE_CHECKING:
@@ -26,10 +27,15 @@ _MOST_PIECES_IN_HAND = 8
 
 
 class Staging:
-    def __init__(self, worker: "Worker", schema: Schema | None) -> None:
+    def __init__(self, worker: "Worker", schema: Schema | None, words_in: str | None) -> None:
+        """`words_in` names the column of a table of documents."""
         self._worker, self._schema, self._arena = worker, schema, Arena()
         self.selection = Selection(schema, labelled=True, training=True) if schema else None
-        self.converter = Converter(self.selection, learns=True) if self.selection else None
+        self.converter: Converter | Tokeniser | None = None
+        if words_in:
+            self.converter = Tokeniser(words_in, learns=True)
+        elif self.selection:
+            self.converter = Converter(self.selection, learns=True)
         self.evidence = Evidence.none(schema) if schema else None
         self.pieces: Stored[Rows] = worker.stored()
         self.first_rows, self.entries = [0], 0

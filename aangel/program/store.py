@@ -157,6 +157,10 @@ class Stored(Sequence[T], Generic[T]):
     def in_memory(self, place: int) -> bool:
         return not self._held[place][1]
 
+    def forget(self, place: int) -> None:
+        """Let go of an item that will not be read again."""
+        self._held[place] = (None, [])
+
     async def append(self, item: T) -> None:
         self._held.append(await self._put(item))
 

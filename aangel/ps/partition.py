@@ -23,6 +23,8 @@ class SparseSpec(NamedTuple):
     dtype: str
     width: int
     keyspace: str
+    listed: bool = False
+    """Whether a row has only its columns with a count."""
 
 
 class DenseSpec(NamedTuple):

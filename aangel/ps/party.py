@@ -13,7 +13,7 @@ from aangel.ps.index import Index, as_keys
 from aangel.ps.partition import DenseSpec, SparseSpec, default_tile
 from aangel.ps.rules import Mean, Rule, Sum
 from aangel.ps.table import Manner
-from aangel.ps.tables import DenseTable, SparseTable
+from aangel.ps.tables import CountTable, DenseTable, SparseTable
 from aangel.sync.modes import Sync, controller_named, mode_name
 
 
@@ -38,6 +38,19 @@ class Party:
         """The sparse table of this name; the first lane to ask creates it."""
         spec = SparseSpec(name, np.dtype(dtype).name, int(width), keyspace)
         return SparseTable(self._client, spec, await self._create(spec, rule, sync, staleness))
+
+    async def count_table(
+        self,
+        name: str,
+        columns: int,
+        keyspace: str = "keys",
+        *,
+        sync: Sync | None = None,
+        staleness: int | None = None,
+    ) -> CountTable:
+        """The table of this name whose rows list their counts. Its pushes add up."""
+        spec = SparseSpec(name, "int32", int(columns), keyspace, listed=True)
+        return CountTable(self._client, spec, await self._create(spec, Sum(), sync, staleness))
 
     async def dense_table(
         self,

@@ -10,6 +10,7 @@ import numpy as np
 
 from aangel.base import scatter
 from aangel.base.arrays import U32, Array
+from aangel.base.simd import empty_rows
 from aangel.ps.client import Client
 from aangel.ps.index import Share
 from aangel.ps.keyspace import checked
@@ -25,7 +26,7 @@ class Pull:
     def __init__(
         self, client: Client, spec: SparseSpec, shares: list[Share], rows: int, ahead: bool
     ) -> None:
-        self.values: Array = np.empty((rows, spec.width), spec.dtype)
+        self.values: Array = empty_rows(rows, spec.width, spec.dtype)
         self._compute = client.compute
         self._places = [share.places for share in shares]
         self._received = [0] * len(shares)
@@ -89,7 +90,7 @@ class Pull:
             self._unplaced.append((places[span][: len(rows)], rows))
         elif len(rows) == len(self.values):
             self.values = rows
-        elif rows.base is not self.values:
+        elif not np.may_share_memory(rows, self.values):
             self.values[span][: len(rows)] = rows
         self._wake()
 

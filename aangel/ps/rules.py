@@ -84,6 +84,17 @@ class Sum(Rule):
 
 
 @dataclasses.dataclass(frozen=True)
+class Replace(Rule):
+    """A push takes the place of its rows."""
+
+    finite_only = False
+
+    def apply(self, values: Array, state: Array, changes: Changes, version: Tally | None) -> None:
+        for rows, change in changes:
+            scatter.assign(values, _numbered(rows), np.ascontiguousarray(change))
+
+
+@dataclasses.dataclass(frozen=True)
 class Mean(Rule):
     """Each row moves by the mean of the pushes that touched it in one clock or version."""
 

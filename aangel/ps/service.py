@@ -11,6 +11,7 @@ from aangel.base.keymap import KeyMap
 from aangel.base.names import resolve
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
+from aangel.ps.counts import CountStore
 from aangel.ps.gate import Gate, Work
 from aangel.ps.keyspace import Keyspace
 from aangel.ps.meetings import BARRIER, LOOP, RUN, SNAPSHOT, Meetings, combined
@@ -83,11 +84,11 @@ class TableService:
         check_pair(name, spec.dtype, arithmetic, sync, controller)
         keyspace = self._keyspace(getattr(spec, "keyspace", _DENSE))
         if name not in self.stores:
-            self.stores[name] = (
-                DenseStore(spec, arithmetic, keyspace.gate, *self._place)
-                if isinstance(spec, DenseSpec)
-                else SparseStore(spec, arithmetic, keyspace.gate, keyspace.known)
-            )
+            if isinstance(spec, DenseSpec):
+                self.stores[name] = DenseStore(spec, arithmetic, keyspace.gate, *self._place)
+            else:
+                kind = CountStore if spec.listed else SparseStore
+                self.stores[name] = kind(spec, arithmetic, keyspace.gate, keyspace.known)
         if ((store := self.stores[name]).spec, store.rule) != (spec, arithmetic):
             raise InputError(
                 f"table {name} exists as {store.spec} with {store.rule}; "

@@ -34,6 +34,8 @@ class Part(NamedTuple):
     """uint32 while they all fit, and then uint64. In a tile, row numbers."""
     values: Array
     first_column: int = 0
+    starts: Array | None = None
+    """In a table of counts, where each row starts among the `values`, which are its cells."""
 
 
 class Update(NamedTuple):

@@ -3,15 +3,17 @@
 import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from aangel.base import scatter
 from aangel.base.arrays import Array
-from aangel.base.errors import InputError
+from aangel.base.errors import InputError, JobError
 from aangel.ps import functions
 from aangel.ps.client import Client, Pending
+from aangel.ps.counts import Counts, checked_counts
 from aangel.ps.index import Index, Share, as_keys, split_keys
 from aangel.ps.keyspace import checked
 from aangel.ps.partition import DenseSpec, SparseSpec, dense_holders, dense_pieces
@@ -19,12 +21,26 @@ from aangel.ps.pull import Pull
 from aangel.ps.table import Manner, Table
 
 
-class SparseTable(Table):
-    """Maps 64-bit keys to rows of `width` values. `keys` is an `Index`, or the keys themselves."""
-
+class _KeyedTable(Table):
     def __init__(self, client: Client, spec: SparseSpec, manner: Manner) -> None:
         super().__init__(client, spec, len(client.servers), manner)
         self.spec = spec
+
+    def _checked(self, keys: Index | ArrayLike) -> Index | Array:
+        if not isinstance(keys, Index):
+            return as_keys(keys)
+        if keys.keyspace != self.spec.keyspace or keys.client is not self._client:
+            raise InputError(
+                f"{self.name} needs this lane's index of keyspace {self.spec.keyspace}"
+            )
+        return keys
+
+    def _shares(self, keys: Index | Array) -> list[Share]:
+        return keys.shares() if isinstance(keys, Index) else split_keys(keys, self._holder_count)
+
+
+class SparseTable(_KeyedTable):
+    """Maps 64-bit keys to rows of `width` values. `keys` is an `Index`, or the keys themselves."""
 
     def stream(self, keys: Index | ArrayLike, ahead: bool = False) -> Pull:
         """Start a pull whose rows can be used as they arrive; `ahead`, for the next clock."""
@@ -71,17 +87,46 @@ class SparseTable(Table):
         order = keys.argsort()
         return keys[order], rows[order]
 
-    def _checked(self, keys: Index | ArrayLike) -> Index | Array:
-        if not isinstance(keys, Index):
-            return as_keys(keys)
-        if keys.keyspace != self.spec.keyspace or keys.client is not self._client:
-            raise InputError(
-                f"{self.name} needs this lane's index of keyspace {self.spec.keyspace}"
-            )
-        return keys
 
-    def _shares(self, keys: Index | Array) -> list[Share]:
-        return keys.shares() if isinstance(keys, Index) else split_keys(keys, self._holder_count)
+class CountTable(_KeyedTable):
+    """Maps 64-bit keys to rows of int32 counts, and holds only those that are not 0."""
+
+    def pull(self, keys: Index | ArrayLike) -> Pending[Counts]:
+        """It starts at once, and may be awaited in a later clock."""
+        keys, client = self._checked(keys), self._client
+        shares = self._shares(keys)
+        calls = [
+            server.call("pull", client.lane, self.name, wanted)
+            for server, (_, wanted) in zip(client.servers, shares, strict=True)
+        ]
+
+        def in_order(answers: list[Any]) -> Counts:
+            places = [share.places for share in shares if share.places is not None]
+            sizes = [*map(len, places)] or [len(keys)]
+            parts = [
+                checked_counts(*pair, self.spec.width) for pair in zip(answers, sizes, strict=True)
+            ]
+            if not places:
+                return parts[0]
+            return Counts.joined(parts).take(np.concatenate(places).argsort(kind="stable"))
+
+        return Pending(calls, in_order)
+
+    async def push(
+        self, keys: Index | ArrayLike, change: Counts, *, clock: bool = False, copy: bool = True
+    ) -> None:
+        """Add these counts. A row may repeat a column."""
+        keys = self._checked(keys)
+        try:
+            change = checked_counts(change, len(keys), self.spec.width)
+        except JobError as error:
+            raise InputError(f"a push to {self.name}: {error}") from None
+        parts = []
+        for places, wanted in self._shares(keys):
+            own = change if places is None else change.take(places)
+            arrays = [each.copy() if copy and places is None else each for each in own]
+            parts.append((wanted, arrays, own.cells.nbytes))
+        await self._send(parts, clock)
 
 
 class DenseTable(Table):

@@ -77,7 +77,14 @@ class Forest:
     async def start(self) -> None:
         job, options, rows = self._job, self._options, self._job.targets.rows
         await job.prepare(
-            Plan(options.divide, True, options.max_bin, max(1, self._classes) + 1, _MOST_NODES)
+            Plan(
+                options.divide,
+                True,
+                options.max_bin,
+                max(1, self._classes) + 1,
+                _MOST_NODES,
+                self._out_of_bag,
+            )
         )
         # Together, trees share round trips, or alone the cost of steering small ones.
         budget = _SMALL_TREE_ROWS if job.team.division == TREES else _TERMS_BUDGET_ROWS

@@ -13,7 +13,7 @@ from aangel.algos.trees.splits import BINS, COLUMN, IS_CATEGORY, OFFSET, ZERO_BI
 from aangel.base.arrays import F32, I32, I64, U64, Array
 from aangel.base.kernel import kernel
 from aangel.base.keymap import ABSENT, KeyMap
-from aangel.data.picking import copy_spans
+from aangel.base.scatter import copy_spans
 from aangel.program import Worker
 
 _DENSE_SHARE = 0.2

@@ -89,7 +89,14 @@ class Booster:
             2 ** min(depth or 30, 30) // 2, 4 * (options.max_leaves or 2**30)
         )
         await job.prepare(
-            Plan(options.divide, False, options.max_bin, self._packing.words, most_nodes)
+            Plan(
+                options.divide,
+                False,
+                options.max_bin,
+                self._packing.words,
+                most_nodes,
+                bool(job.earlier),
+            )
         )
         features = len(job.bins.keys)
         per_tree = min(features, max(1, round(options.colsample_bytree * features)))

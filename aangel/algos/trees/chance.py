@@ -6,24 +6,18 @@ from typing import Any
 import numpy as np
 
 from aangel.base.arrays import I64, U32, U64, Array, Bytes, I64Matrix
-from aangel.base.hashing import mixed
+from aangel.base.hashing import random_word
 from aangel.base.kernel import helper, kernel
 
 SAMPLE, TREES = range(2)
 """What a seed is for."""
-_GOLDEN = 0x9E3779B97F4A7C15
 _MOST_DRAWS = 12
-
-
-@helper
-def word_of(seed: Any, number: Any) -> Any:
-    return mixed(np.uint64(seed) + (np.uint64(number) + np.uint64(1)) * np.uint64(_GOLDEN))
 
 
 def derived(seeds: Any, numbers: Any) -> I64:
     """A seed for each of these seeds and numbers."""
     words = (np.atleast_1d(each).astype(np.uint64) for each in (seeds, numbers))
-    return np.asarray(word_of(*words)).view(np.int64)
+    return np.asarray(random_word(*words)).view(np.int64)
 
 
 def draw_limits(share: float, with_replacement: bool) -> U64:
@@ -38,7 +32,7 @@ def draw_limits(share: float, with_replacement: bool) -> U64:
 
 @helper
 def times_drawn(seed: Any, number: Any, limits: U64) -> int:
-    word, times = word_of(seed, number) >> np.uint64(11), 0
+    word, times = random_word(seed, number) >> np.uint64(11), 0
     for limit in limits:
         times += word < limit
     return times
@@ -59,7 +53,9 @@ def drawn_rows(seed: Any, numbers: I64, limits: U64) -> Array:
 
 @helper
 def _swap(pool: U32, seed: int, place: int) -> None:
-    offset = (word_of(seed, place) >> np.uint64(32)) * np.uint64(len(pool) - place) >> np.uint64(32)
+    offset = (random_word(seed, place) >> np.uint64(32)) * np.uint64(
+        len(pool) - place
+    ) >> np.uint64(32)
     other = place + np.int64(offset)
     pool[place], pool[other] = pool[other], pool[place]
 

@@ -1,6 +1,7 @@
 """Turns rows into binned columns, each sorted, on the lane that owns its feature."""
 
-from collections.abc import AsyncIterator, Callable, Iterable
+import functools
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from aangel.base.hashing import mixed
 from aangel.base.kernel import kernel
 from aangel.base.keymap import KeyMap
 from aangel.data.rows import Rows, side_by_side
-from aangel.program import Stored, Worker
+from aangel.program import Worker, regrouped
 
 _ENTRIES_PER_GROUP = 1 << 21
 """Features are sorted a group at a time, which bounds the memory and suits the cache."""
@@ -60,30 +61,10 @@ async def transposed(
 
     `cut` has the rows of all lanes, the most bins of a number, and the categorical features.
     """
-    owners = 1 if to_all else worker.lanes
-    groups = 1 + entries // (owners * _ENTRIES_PER_GROUP)
-    received: Stored[Entries] = worker.stored()
-    places: list[list[int]] = [[] for _ in range(groups)]
-
-    async def keep(own: list[Any]) -> None:
-        for group, each in enumerate(own):
-            places[group].append(len(received))
-            await received.append(Entries(*each))
-
-    for part in parts:
-        buckets = await worker.compute(lambda part: _by_bucket(*part(), owners * groups), part)
-        by_lane = {lane: buckets[lane % owners :: owners] for lane in range(worker.lanes)}
-        await keep(by_lane.pop(worker.rank))
-        if by_lane:
-            async for _, theirs in worker.exchange(by_lane.items(), copy=False):
-                await keep(theirs)
-    for own in places:
-        yield await worker.compute(_columns, (received[place] for place in own), *cut)
-        for place in own:
-            await received.replace(place, _NOTHING)
-
-
-_NOTHING = Entries(np.empty(0, np.uint32), np.empty(0, np.uint32), np.empty(0, np.float32))
+    groups = 1 + entries // ((1 if to_all else worker.lanes) * _ENTRIES_PER_GROUP)
+    cutters = (functools.partial(_by_bucket, part) for part in parts)
+    async for received in regrouped(worker, cutters, groups, to_all):
+        yield await worker.compute(_columns, received, *cut)
 
 
 @kernel
@@ -117,7 +98,8 @@ def _scatter(
             copies[place] = values[entry] if len(values) else 1
 
 
-def _by_bucket(rows: Rows, first: int, count: int) -> list[Entries]:
+def _by_bucket(part: Callable[[], tuple[Rows, int]], count: int) -> list[Entries]:
+    rows, first = part()
     size = len(rows.ids)
     buckets, counts = np.empty(size, np.uint32), np.zeros(count + 1, np.int64)
     _find_buckets(rows.ids, rows.values, buckets, counts)
@@ -129,10 +111,11 @@ def _by_bucket(rows: Rows, first: int, count: int) -> list[Entries]:
     return [Entries(*(each[span].copy() for each in whole)) for span in spans]
 
 
-def _columns(parts: Iterable[Entries], height: int, max_bin: int, categorical: U64) -> Columns:
-    known, numbered = KeyMap(), []
-    for part in parts:
-        numbered.append((known.add(part.keys), np.array(part.rows), np.array(part.values)))
+def _columns(
+    parts: Iterable[Sequence[Array]], height: int, max_bin: int, categorical: U64
+) -> Columns:
+    known = KeyMap()
+    numbered = [(known.add(keys), *rest) for keys, *rest in parts]
     numbers, rows, values = map(np.concatenate, zip(*numbered, strict=True))
     order = known.keys.argsort()
     keys, counts = known.keys[order].astype(np.uint64), np.bincount(numbers, minlength=len(order))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from aangel.algos.algorithm import Model, merged_vocabulary
-from aangel.algos.supervised_model import SupervisedModel, probabilities, wanted_of
+from aangel.algos.algorithm import Model, merged_vocabulary, wanted_of
+from aangel.algos.supervised_model import SupervisedModel, probabilities
 from aangel.algos.trees.ensemble import Ensemble, joined
 from aangel.algos.trees.features import Features
 from aangel.algos.trees.listing import tree_lines

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees import gain
-from aangel.algos.trees.chance import word_of
 from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.splits import LEFT_SUM, RANK
 from aangel.base.arrays import I64, F64Matrix, I64Matrix
+from aangel.base.hashing import random_word
 from aangel.base.kernel import helper, kernel
 
 TREE, PARENT, DEPTH, SEED, TRIED, TO_TRY, LEFT = range(7)
@@ -80,7 +80,7 @@ def add_children(
             own[TREE] = nodes[parent, TREE]
             own[PARENT] = parent
             own[DEPTH] = nodes[parent, DEPTH] + 1
-            own[SEED] = np.int64(word_of(~nodes[parent, SEED], side))
+            own[SEED] = np.int64(random_word(~nodes[parent, SEED], side))
             own[TRIED] = 0
             own[TO_TRY] = per_node
             own[LEFT] = splits[left + side, RANK] = 0

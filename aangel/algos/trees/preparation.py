@@ -37,6 +37,7 @@ class Plan(NamedTuple):
     max_bin: int
     width: int
     most_nodes: int
+    rows_needed_later: bool
 
 
 class Prepared(NamedTuple):
@@ -140,7 +141,10 @@ class Preparation:
         first = sum((await worker.gather(sum(heights)))[: worker.rank])
 
         def rows_of(place: int) -> Rows:
-            return blocks[place].rows
+            rows = blocks[place].rows
+            if not plan.rows_needed_later and not worker.keeps_blocks:
+                blocks.forget(place)
+            return rows
 
         parts = (
             functools.partial(

@@ -26,6 +26,7 @@ from aangel.base.arrays import (
     grown,
 )
 from aangel.base.kernel import helper, kernel
+from aangel.base.simd import aligned_zeros
 from aangel.data.rows import Rows
 
 _CACHE_LINE = 64
@@ -129,8 +130,7 @@ def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:
     height, width = sum(map(len, dense)), dense[0].shape[1]
     # Reading a row should touch one line of the cache.
     stride = width if width > _CACHE_LINE else 1 << max(0, width - 1).bit_length()
-    room = np.zeros(height * stride + _CACHE_LINE, np.uint8)
-    by_row = room[-room.ctypes.data % _CACHE_LINE :][: height * stride].reshape(height, stride)
+    by_row = aligned_zeros(height, stride, dtype=np.uint8)
     np.concatenate(dense, out=by_row[:, :width])
     by_column = np.concatenate([each.T.copy() for each in dense], axis=1)
     return Shard(

@@ -1,0 +1,85 @@
+"""The user's own ids for users or items: all integers, or else text."""
+
+import functools
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aangel.base.arrays import Array
+from aangel.base.keymap import KeyMap
+from aangel.data import vocabulary
+from aangel.data.converter import category_keys
+from aangel.data.schema import Schema
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+
+
+def typed(texts: Sequence[str]) -> Array:
+    if all(map(_INTEGER.fullmatch, texts)):
+        numbers = [*map(int, texts)]
+        for kind in (np.int64, np.uint64):
+            if (
+                np.iinfo(kind).min <= min(numbers, default=0)
+                and max(numbers, default=0) <= np.iinfo(kind).max
+            ):
+                return np.array(numbers, kind)
+    return np.array(texts, object)
+
+
+def spelled(ids: Any) -> list[str]:
+    """As a file would have them: 7.0 is 7."""
+    each = ids.tolist() if isinstance(ids, np.ndarray) else ids
+    return [
+        str(int(one) if isinstance(one, float | np.floating) and one.is_integer() else one).strip()
+        for one in each
+    ]
+
+
+class Ids:
+    """In sorted order. An unknown one has the place after the last."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self._by_keys: dict[int, KeyMap] = {}
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @classmethod
+    def of_model(cls, arrays: Mapping[str, Array], name: str) -> "Ids":
+        if name in arrays:
+            return cls(arrays[name])
+        return cls(np.array(vocabulary.unpacked_texts(arrays, name), object))
+
+    def arrays(self, name: str) -> dict[str, Array]:
+        return (
+            vocabulary.packed_texts(self.values, name)
+            if self.values.dtype == object
+            else {name: self.values}
+        )
+
+    def places(self, ids: Any) -> Array:
+        given, known = ids if isinstance(ids, np.ndarray) else np.array(ids, object), self.values
+        if given.dtype == object and known.dtype != object:
+            given = typed(spelled(given))
+        if given.dtype.kind in "iu" and known.dtype != object:
+            alike = given.astype(known.dtype)
+            places = known.searchsorted(alike).clip(max=len(known) - 1)
+            return np.where(
+                (known[places] == alike) & ((alike < 0) == (given < 0)), places, len(known)
+            )
+        return np.array([self._by_text.get(text, len(known)) for text in spelled(given)], np.intp)
+
+    def keys(self, schema: Schema, side: int) -> KeyMap:
+        """Those that a table with this schema gives them."""
+        if (name := int(category_keys(schema, side, [""])[0])) not in self._by_keys:
+            known = KeyMap(len(self))
+            known.add(category_keys(schema, side, spelled(self.values)))
+            self._by_keys[name] = known
+        return self._by_keys[name]
+
+    @functools.cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {text: place for place, text in enumerate(spelled(self.values))}

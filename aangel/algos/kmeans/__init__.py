@@ -1,0 +1,1 @@
+"""KMeans, on dense and sparse rows."""

@@ -1,0 +1,203 @@
+"""Fitted centres. Only their values other than zero are held."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aangel.algos.algorithm import Model, merged_vocabulary, wanted_of
+from aangel.algos.kmeans.centres import nonzero_cells, table_name
+from aangel.algos.kmeans.options import GIVEN
+from aangel.algos.kmeans.panels import Nearest, Panel, panel_width
+from aangel.algos.kmeans.points import Layout, Points
+from aangel.base.arrays import Array
+from aangel.base.errors import InputError
+from aangel.base.keymap import KeyMap
+from aangel.base.simd import padded
+from aangel.data.batches import Feed, Scored, Wanted
+from aangel.data.block import tidied
+from aangel.data.encoding import Encoding
+from aangel.data.matrix import narrowed
+from aangel.data.rows import NO_WEIGHTS, Rows
+from aangel.program import Outcome
+
+R = TypeVar("R")
+_KEPT_PANEL_BYTES, _BATCH_ROWS, _MOST_COLUMNS = 1 << 28, 1 << 13, 1 << 25
+
+
+class KMeansModel(Model):
+    """`features` is a matrix, a data frame, files, or a list with one dict for each row."""
+
+    def __init__(self, description: dict[str, Any], arrays: dict[str, Array]) -> None:
+        super().__init__(description, arrays)
+        self.sizes_ = arrays["sizes"]
+        """The weight of each cluster's training rows."""
+        self.inertia_: float = self.history_[-1]["inertia"]
+        self._rows = rows = Rows(arrays["starts"], arrays["ids"], arrays["values"], NO_WEIGHTS)
+        fits = rows.height == len(self.sizes_) > 0 and len(arrays["means"]) == len(
+            arrays["dense_ids"]
+        )
+        if (
+            not fits
+            or (np.diff(rows.starts, prepend=0) < 0).any()
+            or not rows.starts[-1] == len(rows.ids) == len(rows.values)
+        ):
+            raise InputError("the model is damaged: its arrays do not fit each other")
+
+    @functools.cached_property
+    def ids_(self) -> Array:
+        """The feature of each column of `cluster_centers_`: a matrix's own, or else those in
+        use."""
+        plain = not self.schema or self.schema.is_plain
+        span = self.width or int(self._rows.ids.max(initial=0)) + 1
+        return (
+            np.arange(span, dtype=np.uint64)
+            if plain and span <= _MOST_COLUMNS
+            else np.unique(self._rows.ids)
+        )
+
+    @property
+    def feature_names_(self) -> list[str]:
+        return self.feature_names(self.ids_)
+
+    @property
+    def cluster_centers_(self) -> Array:
+        clusters, ids, values = self._cells()
+        centres = np.zeros((self._rows.height, len(self.ids_)), np.float32)
+        centres[clusters, self.ids_.searchsorted(ids)] = values
+        return centres
+
+    def predict(self, features: Any, **reading: Any) -> Array:
+        """The number of each row's nearest centre."""
+        parts = self._map(self._nearest, features, wanted_of(reading))
+        return np.concatenate([part.result.centres for part in parts])
+
+    def transform(self, features: Any, **reading: Any) -> Array:
+        """The distance from each row to each centre."""
+
+        def measure(points: Points, panels: Iterable[Panel]) -> Array:
+            squares = np.hstack([panel.distances(points) for panel in panels])
+            return np.asarray(np.sqrt(squares[:, : self._rows.height]))
+
+        return np.concatenate(
+            [part.result for part in self._map(measure, features, wanted_of(reading))]
+        )
+
+    def evaluate(
+        self, features: Any, labels: Any = None, drop_missing_labels: bool = False, **reading: Any
+    ) -> dict[str, float]:
+        rows, inertia = 0, 0.0
+        for nearest, _, _ in self._map(self._nearest, features, wanted_of(reading)):
+            rows += len(nearest.centres)
+            inertia += float(nearest.distances.clip(min=0).sum(dtype=np.float64))
+        return {"rows": rows, "inertia": inertia}
+
+    def prediction_columns(self) -> list[str]:
+        return ["cluster", "distance"]
+
+    def predict_table(
+        self, features: Any, **reading: Any
+    ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
+        for nearest, _, ids in self._map(
+            self._nearest, features, wanted_of(reading)._replace(ids=True)
+        ):
+            yield ids, [nearest.centres, np.sqrt(nearest.distances.clip(min=0))]
+
+    def recall(self) -> tuple[Any, list[Array]]:
+        return {"sizes": self.sizes_}, self._cells()
+
+    def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
+        if given.get("n_clusters", self._rows.height) != self._rows.height:
+            raise InputError(
+                f"the initial model has {self._rows.height} clusters, which cannot change"
+            )
+        return super().inherited_options(given) | {"init": GIVEN}
+
+    def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
+        for cluster, size in enumerate(self.sizes_.tolist()):
+            own = self._rows.between(cluster, cluster + 1)
+            order = np.lexsort((own.ids, -np.abs(own.values)))[:top]
+            order = order[own.ids[order].argsort()] if len(own.ids) <= top else order
+            pairs = zip(self.feature_names(own.ids[order]), own.values[order], strict=True)
+            yield from ("", f"cluster {cluster}, of weight {size:,.6g}")
+            yield from (f"{value:>14.6g}  {name}" for name, value in pairs)
+
+    def _cells(self) -> list[Array]:
+        clusters = np.arange(self._rows.height, dtype=np.int32).repeat(np.diff(self._rows.starts))
+        return [clusters, self._rows.ids, self._rows.values]
+
+    def _new_layout(self) -> Layout:
+        return Layout(self._arrays["dense_ids"], self._arrays["means"])
+
+    @functools.cached_property
+    def _prepared(self) -> tuple[Layout, Points, Panel | None, Feed, Encoding | None]:
+        """Too many features for one panel are numbered anew for each batch."""
+        layout, panel = self._new_layout(), None
+        centres = layout.points(self._rows, learn=True)
+        if 4 * padded(centres.height) * len(layout.known) <= _KEPT_PANEL_BYTES:
+            panel = Panel(padded(centres.height), len(layout.known))
+            panel.hold(0, centres)
+        span = int(self._rows.ids.max(initial=0)) + 1
+        feed = Feed(self.schema, self.width, span, self.form, _BATCH_ROWS)
+        return layout, centres, panel, feed, Encoding(self.schema) if self.schema else None
+
+    def _map(
+        self, function: Callable[[Points, Iterable[Panel]], R], features: Any, wanted: Wanted
+    ) -> Iterable[Scored[R]]:
+        layout, centres, whole, feed, encoding = self._prepared
+
+        def score(rows: Rows) -> R:
+            rows = rows._replace(values=narrowed(rows.values), dense=narrowed(rows.dense))
+            rows = encoding.encode(rows) if encoding else rows
+            rows = tidied(rows, False, True)[0] if len(rows.ids) else rows
+            if whole:
+                return function(layout.points(rows, learn=False), [whole])
+            points = (own := self._new_layout()).points(rows, learn=True)
+            numbers = own.known.find(layout.known.keys)
+            room = Panel(panel_width(centres.height, len(own.known)), len(own.known))
+            return function(
+                points, room.holding_each(centres._replace(columns=numbers[centres.columns]))
+            )
+
+        return feed.map(score, features, wanted)
+
+    @staticmethod
+    def _nearest(points: Points, panels: Iterable[Panel]) -> Nearest:
+        nearest = Nearest(points.height)
+        for panel in panels:
+            panel.assign(points, nearest)
+        if not np.isfinite(nearest.distances).all():
+            raise InputError("the features are too large: their squares pass 3.4e38")
+        return nearest
+
+
+async def collect(outcome: Outcome, initial: Model | None) -> KMeansModel:
+    result = outcome.results[0]
+    arrays = result["arrays"]
+    description = result["description"]
+    count = len(result["arrays"]["sizes"])
+    cells = [
+        (first + places, keys.astype(np.uint64), values)
+        for first in result["firsts"]
+        for places, keys, values in await outcome.ask(nonzero_cells, [table_name(first)])
+    ]
+
+    def assemble() -> KMeansModel:
+        clusters, ids, values = map(np.concatenate, zip(*cells, strict=True))
+        known, means = KeyMap(), arrays["means"]
+        known.add(arrays["dense_ids"])
+        places, dense = known.find(ids), np.tile(means, (count, 1))
+        is_dense = places < len(means)
+        dense[clusters[is_dense], places[is_dense]] += values[is_dense]
+        owners, columns = dense.nonzero()
+        clusters = np.append(owners, clusters[~is_dense]).astype(np.min_scalar_type(count))
+        order = clusters.argsort(kind="stable")
+        arrays["starts"] = np.append(0, np.bincount(clusters, minlength=count).cumsum())
+        arrays["ids"] = np.append(arrays["dense_ids"][columns], ids[~is_dense])[order]
+        arrays["values"] = np.append(dense[owners, columns], values[~is_dense])[order]
+        if description["schema"]:
+            arrays.update(merged_vocabulary(outcome, initial, np.unique(arrays["ids"])))
+        return KMeansModel(description, arrays)
+
+    return await outcome.compute(assemble)

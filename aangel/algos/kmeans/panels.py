@@ -1,0 +1,99 @@
+"""Some centres, laid out for the kernels, and each point's nearest."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from aangel.algos.kmeans import kernels
+from aangel.algos.kmeans.points import Points
+from aangel.base.arrays import F32, Array
+from aangel.base.simd import WIDTH, aligned_zeros, padded
+
+_BUDGET_BYTES = 1 << 24
+_NO_BOUNDS = np.empty((0, 0), np.float32)
+
+
+def panel_width(centres: int, features: int, budget_bytes: int = _BUDGET_BYTES) -> int:
+    """The centres in each of as few equal panels as fit the budget."""
+    groups = padded(centres) // WIDTH
+    panels = -(-groups // max(1, budget_bytes // (4 * WIDTH * max(1, features))))
+    return int(-(-groups // max(1, panels)) * WIDTH)
+
+
+class Nearest:
+    """For the points of one block."""
+
+    def __init__(self, height: int, bounded_groups: int = 0) -> None:
+        self.centres = np.zeros(height, np.int32)
+        self.distances, self.reach = np.full((2, height), np.inf, np.float32)
+        """The first are squared, and may have been rounded to a little below 0."""
+        self.bounds = np.zeros((bounded_groups, height), np.float32)
+
+
+class Panel:
+    def __init__(self, width: int, features: int) -> None:
+        self.width, self.first = width, 0
+        self._cells = aligned_zeros(width // WIDTH, features, WIDTH)
+        self._norms = np.full(width, np.inf, np.float32)
+        """Infinite where there is no centre."""
+
+    def fill(self, first: int, by_feature: Array, norms: Array) -> None:
+        self._cells[:] = by_feature.reshape(len(by_feature), len(self._cells), WIDTH).swapaxes(0, 1)
+        self._place(first, norms)
+
+    def hold(self, first: int, centres: Points) -> None:
+        """For a panel of zeros. Features that it lacks are in no point either."""
+        self._scatter(centres, centres.values)
+        for group, start in enumerate(range(0, centres.height, WIDTH)):
+            dense = centres.dense[start : start + WIDTH].T
+            self._cells[group, : dense.shape[0], : dense.shape[1]] = dense
+        self._place(first, centres.squares)
+
+    def holding_each(self, centres: Points, first: int = 0) -> Iterator["Panel"]:
+        """With as many of these at a time as it has room for."""
+        for start in range(0, centres.height, self.width):
+            some = centres.between(start, min(start + self.width, centres.height))
+            self.hold(first + start, some)
+            yield self
+            self._scatter(some, np.zeros(0))
+
+    def distances(self, points: Points) -> Array:
+        """Squared. Those to places without a centre are infinite."""
+        result = np.empty((points.height, self.width), np.float32)
+        kernels.distances(*self._arguments(points), result)  # type: ignore[call-arg]
+        return result.clip(min=0, out=result)
+
+    def assign(self, points: Points, nearest: Nearest, drifts: F32 | None = None) -> None:
+        """With how far each centre has drifted, the bounds are used."""
+        own = slice(self.first // WIDTH, (self.first + self.width) // WIDTH)
+        bounded: Any = (self._norms, _NO_BOUNDS)
+        if drifts is not None:
+            bounded = (drifts.reshape(-1, WIDTH)[own].max(axis=1), nearest.bounds[own])
+        state = (nearest.reach, nearest.centres, nearest.distances)
+        kernels.assign(*self._arguments(points), self.first, *bounded, *state)  # type: ignore[call-arg]
+
+    def _arguments(self, points: Points) -> Any:
+        room = kernels.CHUNK + WIDTH
+        scratch = (np.empty(room, np.uint32), np.empty(room * WIDTH, np.float32))
+        return (
+            *points[:5],
+            self._cells.reshape(len(self._cells), self._cells[0].size),
+            self._norms,
+            *scratch,
+        )
+
+    def _place(self, first: int, norms: Array) -> None:
+        self.first = first
+        self._norms[: len(norms)], self._norms[len(norms) :] = norms, np.inf
+
+    def _scatter(self, centres: Points, values: Array) -> None:
+        """Zeros, if there are no values."""
+        entries = slice(centres.starts[0], centres.starts[-1])
+        here = centres.columns[entries] < self._cells.shape[1]
+        groups, places = np.divmod(
+            np.arange(centres.height).repeat(np.diff(centres.starts))[here], WIDTH
+        )
+        self._cells[groups, centres.columns[entries][here], places] = (
+            values[entries][here] if len(values) else 0
+        )

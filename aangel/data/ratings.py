@@ -1,0 +1,72 @@
+"""Tables of a user, an item and perhaps a value."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from aangel.base.errors import InputError
+from aangel.data.guess import Tables
+from aangel.data.options import ReadingOptions
+from aangel.data.roles import ROW_NUMBERS
+from aangel.data.schema import CATEGORY, FEATURE, IGNORED, LABEL, NUMBER, Column, Schema, listed
+from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
+
+NO_COLUMN = "none"
+_FLAGS = ("--user", "--item", "--value")
+
+
+def is_listed(data: Any) -> bool:
+    """Whether it is an array or a list of tuples."""
+    return not (as_paths(data) or is_frame(data) or is_mappings(data))
+
+
+def open_ratings(data: Any, options: ReadingOptions) -> Any:
+    """A reader or a frame."""
+    if paths := as_paths(data):
+        reader = open_files(paths, options, "dense")
+        if not reader.has_columns:
+            raise InputError(
+                f"{reader.text} is {reader.form}; ratings need columns of users and items"
+            )
+        return reader
+    from aangel.data.frames import Frame
+
+    return Frame.of_any(data, None, options, "the data")
+
+
+def rating_schema(
+    source: Tables, given: Sequence[str | None], usual: Sequence[str | None] = ()
+) -> tuple[Schema, list[int]]:
+    """The schema, and the places of the user and the item among its categories.
+
+    `given` has any names of the user, item and value columns, as far as those are wanted. The
+    others have the `usual` names if the table has such a user and item, and else come in order.
+    """
+    names = [name for name in (*given, *usual) if name and name != NO_COLUMN]
+    layout = source.layout(names)[0]
+    header = layout.header()
+    if usual and all(name and header.find(name) is not None for name in usual[:2]):
+        given = [name if name and header.find(name) is not None else NO_COLUMN for name in usual]
+    named = [
+        header.place(name, f"for {flag}") if name and name != NO_COLUMN else None
+        for name, flag in zip(given, _FLAGS, strict=False)
+    ]
+    free = (
+        at
+        for at, name in enumerate(header.names)
+        if at not in named and not ROW_NUMBERS.fullmatch(name)
+    )
+    places = [place if name else next(free, None) for name, place in zip(given, named, strict=True)]
+    used = [place for place in places if place is not None]
+    if None in places[:2] or len(set(used)) < len(used):
+        raise InputError(
+            f"{layout.where} needs a column each for users and items, but has "
+            f"{listed(header.names)}; see --delimiter, --user and --item"
+        )
+    columns = [Column(name, IGNORED) for name in header.names]
+    for place, (role, kind) in zip(
+        used, [(FEATURE, CATEGORY)] * 2 + [(LABEL, NUMBER)], strict=False
+    ):
+        columns[place] = Column(header.names[place], role, kind, fixed=True)
+    return Schema(tuple(columns), headless=layout.names is None), [
+        sorted(used[:2]).index(at) for at in used[:2]
+    ]
