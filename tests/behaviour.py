@@ -12,7 +12,7 @@ import aangel
 from aangel.api import Training
 from aangel.launch.cluster import EmbeddedCluster
 from tests.simulated_crashes import under_crashes
-from tests.support import libsvm_text, succeed, write_libsvm
+from tests.support import libsvm_text, succeed
 
 
 class Planted(NamedTuple):
@@ -29,6 +29,7 @@ class Behaviour:
     estimator: type
     options: tuple = ()
     """Pairs of a name and a value."""
+    filler = "# no rows in this stretch of the bytes\n"
     slack = 0.05
     """How much more than the planted model's cost a fitted model may have."""
 
@@ -45,6 +46,17 @@ class Behaviour:
     def outputs(self, model, x) -> np.ndarray:
         """The model's most detailed answers."""
         return model.predict(x)
+
+    def text(self, x, y) -> str:
+        """As a file has them, a line for each row."""
+        return libsvm_text(x, y)
+
+    def write(self, path, x, y):
+        path.write_text(self.text(x, y))
+        return path
+
+    def printed_predictions(self, rows: list[dict]) -> list:
+        return [float(row["prediction"]) for row in rows]
 
     def assert_same(self, one, other, data):
         assert (self.outputs(one, data.test_x) == self.outputs(other, data.test_x)).all()
@@ -70,13 +82,13 @@ class Behaviour:
     @pytest.mark.parametrize("threads", [1, 4])
     def test_sorted_data(self, data, threads, tmp_path):
         order = np.argsort(data.y, kind="stable")
-        path = write_libsvm(tmp_path / "sorted", data.x[order], data.y[order])
+        path = self.write(tmp_path / "sorted", data.x[order], data.y[order])
         cost = self.cost(self.make(threads=threads).fit(path), data)
         assert cost < data.best_cost * (1 + self.slack)
 
     def test_empty_shards_and_uneven_files_change_nothing(self, data, processes, tmp_path):
-        lines = libsvm_text(data.x, data.y).splitlines()
-        comments = "# no rows in this stretch of the bytes\n" * (len("".join(lines)) // 30)
+        lines = self.text(data.x, data.y).splitlines()
+        comments = self.filler * (len("".join(lines)) // len(self.filler) + 1)
         for name, text in enumerate(["", lines[0], comments, "\r\n".join(lines[1:]), ""]):
             (tmp_path / f"part-{name}").write_bytes(text.encode())
         split = self.make(cluster=processes).fit(tmp_path)
@@ -116,8 +128,8 @@ class Behaviour:
         self.assert_same(pickle.loads(pickle.dumps(model)), model, data)
 
     async def test_the_command_line_equals_python(self, data, tmp_path):
-        train = write_libsvm(tmp_path / "train", data.x, data.y)
-        test = write_libsvm(tmp_path / "test", data.test_x, data.test_y)
+        train = self.write(tmp_path / "train", data.x, data.y)
+        test = self.write(tmp_path / "test", data.test_x, data.test_y)
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in self.options]
         succeed("train", self.algorithm, train, "--model", tmp_path / "m", "--seed", 3, *flags)
         model = self.make(random_state=3).fit(data.x, data.y)
@@ -125,5 +137,5 @@ class Behaviour:
         awaited = await aangel.train(self.algorithm, train, random_state=3, **dict(self.options))
         self.assert_same(awaited, model, data)
         printed = io.StringIO(succeed("predict", tmp_path / "m", test))
-        predictions = [float(row["prediction"]) for row in csv.DictReader(printed)]
+        predictions = self.printed_predictions(list(csv.DictReader(printed)))
         assert predictions == model.predict(data.test_x).tolist()

@@ -111,7 +111,12 @@ def test_a_users_program_counts_each_step_once_in_any_mode(sync):
     assert any(event["kind"] == "restart" and event["step"] for event in events)
 
 
-JOBS = {"logistic": {"epochs": 40}, "gbdt": {"n_estimators": 20}}
+JOBS = {
+    "logistic": {"epochs": 40},
+    "gbdt": {"n_estimators": 10},
+    "kmeans": {"n_clusters": 40, "max_iter": 30},
+    "lda": {"epochs": 6},
+}
 
 
 class Struck:
@@ -145,7 +150,7 @@ class Struck:
 @pytest.fixture(scope="module")
 def struck(tmp_path_factory):
     random, others = np.random.default_rng(0), psutil.Process().children(recursive=True)
-    x = sparse_features(random, 20_000, 1500, 0.02)
+    x = abs(sparse_features(random, 20_000, 1500, 0.02)).ceil()
     path = write_libsvm(
         tmp_path_factory.mktemp("struck") / "data",
         x,

@@ -60,7 +60,15 @@ def points(options: KMeansOptions, given: Given) -> Prepared:
         arrays = _cells_of(options.init, intake, options.n_clusters)
     chosen = options.as_dict() | ({"init": GIVEN} if arrays else {})
     return Prepared(
-        named, {"options": chosen, "weight_unit": unit, **intake.facts()}, facts, arrays
+        named,
+        {
+            "options": chosen,
+            "weight_unit": unit,
+            "in_memory": not as_paths(features),
+            **intake.facts(),
+        },
+        facts,
+        arrays,
     )
 
 
@@ -72,7 +80,7 @@ def _cells_of(centres: Any, intake: Intake, count: int) -> list[Array]:
     schema = intake.schema if as_paths(centres) else None
     feed = Feed(schema, intake.width, intake.width or 0, intake.form, count)
     try:
-        batches = feed.map(lambda rows: joined([rows.sparse()]), centres, Wanted())
+        batches = feed.map(lambda rows: joined([rows.without_zeros()]), centres, Wanted())
         rows: Rows = joined([batch.result for batch in batches])
     except InputError as error:
         raise InputError(f"init must be {', '.join(SEEDINGS)} or centres: {error}") from None

@@ -5,7 +5,7 @@ import contextlib
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -28,6 +28,19 @@ def available_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
         if quota.isdigit():
             return min(cpus, math.ceil(int(quota) / int(period)))
     return cpus
+
+
+def compute_pool(threads: int) -> Executor:
+    return ThreadPoolExecutor(threads, "aangel-compute", _defer_to_the_loop)
+
+
+def _defer_to_the_loop() -> None:
+    """A thread that took the loop's core as it woke would keep the next lane's work from
+    starting."""
+    with contextlib.suppress(
+        AttributeError, OSError
+    ):  # Only Linux has this, and a sandbox may not.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def from_afar(loop: asyncio.AbstractEventLoop) -> Callable[..., None]:

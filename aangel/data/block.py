@@ -119,15 +119,22 @@ def tidied(rows: Rows, labelled_only: bool, may_repeat: bool) -> tuple[Rows, Arr
     """A copy of the rows that count, in which none repeats an id, and which of them those were."""
     chosen = _wanted(rows, labelled_only)
     rows = chosen_rows(rows._replace(ids=rows.ids.astype(narrowest(rows.ids), copy=False)), chosen)
-    if may_repeat and not _ids_ascend(rows.starts, rows.ids):
-        known = KeyMap()
-        columns = known.add(rows.ids)
-        values = rows.values if len(rows.values) else np.ones(len(rows.ids), np.float32)
-        sum_repeats(rows.starts, columns, values, np.full(len(known), -1))
-        rows = rows._replace(
-            ids=known.keys[columns[: rows.starts[-1]]], values=values[: rows.starts[-1]]
-        )
-    return rows, chosen
+    return without_repeats(rows) if may_repeat else rows, chosen
+
+
+def without_repeats(rows: Rows) -> Rows:
+    """With the values of an id that a row repeats added up."""
+    if _ids_ascend(rows.starts, rows.ids):
+        return rows
+    known, starts = KeyMap(), rows.starts.copy()
+    columns = known.add(rows.ids)
+    values = (
+        rows.values.astype(np.float32) if len(rows.values) else np.ones(len(rows.ids), np.float32)
+    )
+    sum_repeats(starts, columns, values, np.full(len(known), -1))
+    return rows._replace(
+        starts=starts, ids=known.keys[columns[: starts[-1]]], values=values[: starts[-1]]
+    )
 
 
 class BlockBuilder:

@@ -61,7 +61,8 @@ class Encoding:
         """Its last byte is 0, to make room for the parts of a date."""
         words = [operation]
         for name, part in sources:
-            words += [plain_name(name) if self._alike[plain_name(name)] == 1 else name, part]
+            own = plain_name(name) if self._alike[plain_name(name)] == 1 else name
+            words += [self._schema.aliases.get(name, own), part]
         digest = hashlib.blake2b("\0".join(words).encode(errors="replace"), digest_size=7).digest()
         return int.from_bytes(digest, "little") << 8 | HASHED
 

@@ -67,6 +67,8 @@ def rating_schema(
         used, [(FEATURE, CATEGORY)] * 2 + [(LABEL, NUMBER)], strict=False
     ):
         columns[place] = Column(header.names[place], role, kind, fixed=True)
-    return Schema(tuple(columns), headless=layout.names is None), [
-        sorted(used[:2]).index(at) for at in used[:2]
-    ]
+    aliases = {
+        header.names[place]: role for place, role in zip(used, ("user", "item"), strict=False)
+    }
+    schema = Schema(tuple(columns), headless=layout.names is None, aliases=aliases)
+    return schema, [sorted(used[:2]).index(at) for at in used[:2]]

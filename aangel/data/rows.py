@@ -50,6 +50,15 @@ class Rows(NamedTuple):
             return self
         return Rows(*dense_layout(*self.dense.shape), self.dense.ravel(), self.labels, self.weights)
 
+    def without_zeros(self) -> "Rows":
+        """Like `sparse`, but zeros among the dense columns get no entries."""
+        if not self.dense.size:
+            return self
+        places, width = np.flatnonzero(self.dense != 0), self.dense.shape[1]
+        starts = places.searchsorted(np.arange(len(self.dense) + 1) * width)
+        entries = ((places % width).astype(np.uint32), self.dense.take(places))
+        return Rows(starts, *entries, self.labels, self.weights)
+
     def between(self, start: int, stop: int) -> "Rows":
         """A view of these rows."""
         rows, entries = slice(start, stop), slice(self.starts[start], self.starts[stop])

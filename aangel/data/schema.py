@@ -92,6 +92,8 @@ class Schema:
     """The features for which `derive` has yet to be decided."""
     infinite: bool = False
     """Whether features may be."""
+    aliases: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Names that stand for some columns' own in their keys."""
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
@@ -111,6 +113,7 @@ class Schema:
             stored["derive"],
             tuple(stored["new"]),
             stored["infinite"],
+            stored["aliases"],
         )
 
     def stored(self) -> dict[str, Any]:

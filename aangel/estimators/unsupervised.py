@@ -27,7 +27,9 @@ class KMeans(ClusterMixin, TransformerMixin, Estimator, algorithm="kmeans"):
         self.__dict__.pop("labels_", None)
         super().fit(X, None, sample_weight, *more, **options)
         if not as_paths(X):
-            self.labels_ = self.model_.predict(X)
+            found = vars(self.model_).pop("training_labels")
+            weighted = sample_weight is not None or self.weight or options.get("weight")
+            self.labels_ = self.predict(X) if weighted else found  # Weight 0 leaves a row out.
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Array:

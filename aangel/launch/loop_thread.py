@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 import uvloop
 
 from aangel.base.errors import JobError
-from aangel.base.threads import Compute, from_afar
+from aangel.base.threads import Compute, compute_pool, from_afar
 from aangel.launch.nodes import Launcher
 from aangel.launch.session import Session
 
@@ -43,7 +43,7 @@ class LoopThread:
         return self._stopped
 
     async def _serve(self, launcher: Launcher, threads: int) -> None:
-        pool = ThreadPoolExecutor(threads, "aangel-compute")
+        pool = compute_pool(threads)
         try:
             compute = Compute(pool, threads)
             async with launcher(compute) as nodes:

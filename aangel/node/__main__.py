@@ -9,7 +9,6 @@ import signal
 import sys
 import tempfile
 from collections.abc import Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -18,7 +17,7 @@ import uvloop
 from aangel.base.children import exit_with_parent
 from aangel.base.errors import AangelError, InputError
 from aangel.base.flags import add_options, given
-from aangel.base.threads import Compute, available_cpus
+from aangel.base.threads import Compute, available_cpus, compute_pool
 from aangel.net.network import Network
 from aangel.net.sockets import UnixNetwork
 from aangel.node.master import Master
@@ -88,7 +87,7 @@ def _serving(args: argparse.Namespace, folder: Path) -> Coroutine[Any, Any, None
         return Master(args.workers, args.servers, network).serve(lambda at: log(LISTENING + at))
     seat = Seat(args.rank, args.generation, lambda: told["master"], folder, sharing=args.sharing)
     node = ServerNode if args.role == "server" else WorkerNode
-    compute = Compute(ThreadPoolExecutor(args.threads), args.threads)
+    compute = Compute(compute_pool(args.threads), args.threads)
     return node(seat if args.folder else seat._replace(log=log), network, compute).serve()
 
 

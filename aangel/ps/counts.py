@@ -94,12 +94,12 @@ class CountStore(SparseStore):
         return [Part(self.known.keys.copy(), cells, starts=starts)]
 
     def snapshot(self) -> list[Record]:
-        """A key for each cell. Each row starts with a count of 0, so that empty ones show too."""
+        """A key for each cell. Each row ends with a count of 0, so that empty ones show too."""
         records: list[Record] = []
         for first in range(0, len(self.known), _RECORD_ROWS):
             keys = self.known.keys[first : first + _RECORD_ROWS]
             starts, cells = self._counts(first + np.arange(len(keys)))
-            cells = np.insert(cells, starts[:-1], 0, axis=0)
+            cells = np.insert(cells, starts[1:], 0, axis=0)
             records.append((keys.repeat(np.diff(starts) + 1), cells, cells[:, :0].copy()))
         return records
 

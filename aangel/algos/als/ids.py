@@ -42,7 +42,7 @@ class Ids:
 
     def __init__(self, values: Array) -> None:
         self.values = values
-        self._by_keys: dict[int, KeyMap] = {}
+        self._keys: KeyMap | None = None
 
     def __len__(self) -> int:
         return len(self.values)
@@ -72,13 +72,13 @@ class Ids:
             )
         return np.array([self._by_text.get(text, len(known)) for text in spelled(given)], np.intp)
 
-    def keys(self, schema: Schema, side: int) -> KeyMap:
-        """Those that a table with this schema gives them."""
-        if (name := int(category_keys(schema, side, [""])[0])) not in self._by_keys:
+    def keys(self, schema: Schema, category: int) -> KeyMap:
+        """Those that any table of ratings gives them."""
+        if self._keys is None:
             known = KeyMap(len(self))
-            known.add(category_keys(schema, side, spelled(self.values)))
-            self._by_keys[name] = known
-        return self._by_keys[name]
+            known.add(category_keys(schema, category, spelled(self.values)))
+            self._keys = known
+        return self._keys
 
     @functools.cached_property
     def _by_text(self) -> dict[str, int]:

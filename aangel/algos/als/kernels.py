@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from aangel.base import simd
-from aangel.base.arrays import F32, I64, U32, F32Matrix, I32Matrix
+from aangel.base.arrays import F32, I64, U32, F32Matrix, F64Matrix, I32Matrix
 from aangel.base.intrinsics import prefetch, trailing_zeros
 from aangel.base.kernel import helper, kernel
 from aangel.base.simd import WIDTH
 
-_AHEAD = 12
+_AHEAD, _GRAM_ROWS = 12, 64
 
 
 @helper
@@ -133,6 +133,26 @@ def solve(
             before, size = size, _dot(slope, slope)
             _combine(direction, size / before, direction, slope)
     return total
+
+
+@kernel
+def add_gram(rows: F32Matrix, part: F32, gram: F64Matrix) -> None:
+    """Not by BLAS, whose sums depend on how many threads it happens to have."""
+    for first in range(0, len(rows), _GRAM_ROWS):
+        some = rows[first : first + _GRAM_ROWS]
+        for column in range(len(part)):
+            for at in range(0, len(part), WIDTH):
+                a = b = c = d = simd.splat(0)
+                for row in range(len(some)):
+                    a, b, c, d = (
+                        b,
+                        c,
+                        d,
+                        simd.fused(simd.splat(some[row, column]), simd.load(some[row], at), a),
+                    )
+                simd.store(part, at, (a + b) + (c + d))
+            for at in range(len(part)):
+                gram[column, at] += part[at]
 
 
 @helper

@@ -10,7 +10,6 @@ import numpy as np
 
 from aangel.algos.als import kernels
 from aangel.base.arrays import Array
-from aangel.base.blas import one_blas_thread
 from aangel.base.errors import InputError
 from aangel.base.simd import aligned_zeros, padded
 
@@ -57,8 +56,9 @@ class Objective(NamedTuple):
 
     def gram(self, rows: Array) -> Array:
         """The products of the columns, in float64."""
-        with one_blas_thread():
-            return np.asarray(rows.T @ rows, np.float64)
+        gram = np.zeros((self.width, self.width))
+        kernels.add_gram(rows, np.empty(self.width, np.float32), gram)
+        return gram
 
     def solve(
         self, side: int, entries: Any, others: Array, gram: Array, steps: int, rows: Array
@@ -74,7 +74,7 @@ class Objective(NamedTuple):
             aligned_zeros(3, self.width),
             rows,
         )
-        return kernels.solve(*(*entries, others, *rest))
+        return kernels.solve(entries[0], entries[1], entries[2], others, *rest)
 
     def _fixed(self, side: int) -> int:
         return -1 if self.implicit else self.factors + 1 - side

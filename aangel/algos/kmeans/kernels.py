@@ -14,8 +14,8 @@ from aangel.base.intrinsics import prefetch, trailing_zeros
 from aangel.base.kernel import helper, kernel
 from aangel.base.simd import WIDTH, Vector
 
-CHUNK = 128
-"""Rows that stay in the nearest cache while each group goes by."""
+CHUNK = 512
+"""Rows that stay in the cache while each group goes by."""
 _TOGETHER, _AHEAD = 8, 24
 _ROUNDING = 1e-5
 """Bounds allow this much, relative to the terms of a distance, so that they change no result."""
@@ -131,11 +131,15 @@ def assign(
         stop = min(first + CHUNK, len(squares))
         for group in range(len(panel)):
             count = 0
-            for row in range(max(0, first), stop):
-                listed[np.uint64(count)] = row
+            for some in range(first, stop, WIDTH):
+                wanted = np.uint64((1 << min(WIDTH, stop - some)) - 1)
                 if len(bounds):
-                    bounds[group, row] -= drifts[group]
-                count += not len(bounds) or bounds[group, row] <= reach[row]
+                    lowered = simd.load(bounds[group], some) - simd.splat(drifts[group])
+                    simd.store(bounds[group], some, lowered)
+                    wanted &= simd.at_most(lowered, simd.load(reach, some))
+                while wanted:
+                    listed[np.uint64(count)], count = some + trailing_zeros(wanted), count + 1
+                    wanted &= wanted - np.uint64(1)
             _measure(points, listed, count, panel[group], simd.load(norms, WIDTH * group), found)
             for at in range(count):
                 own, vector = listed[at], simd.load(found, WIDTH * at)
@@ -175,6 +179,8 @@ def add_up(
             for feature in range(len(own)):
                 sums[feature] += weight * own[feature]
             for entry in range(max(0, starts[row]), starts[row + 1]):
+                coming = columns[np.uint64(min(entry + _AHEAD, len(columns) - 1))]
+                prefetch(sparse_sums[coming], centre)
                 sparse_sums[columns[entry], centre] += weight * values[entry]
 
 

@@ -16,7 +16,7 @@ from aangel.base.errors import InputError
 from aangel.base.keymap import KeyMap
 from aangel.base.simd import padded
 from aangel.data.batches import Feed, Scored, Wanted
-from aangel.data.block import tidied
+from aangel.data.block import without_repeats
 from aangel.data.encoding import Encoding
 from aangel.data.matrix import narrowed
 from aangel.data.rows import NO_WEIGHTS, Rows
@@ -28,6 +28,9 @@ _KEPT_PANEL_BYTES, _BATCH_ROWS, _MOST_COLUMNS = 1 << 28, 1 << 13, 1 << 25
 
 class KMeansModel(Model):
     """`features` is a matrix, a data frame, files, or a list with one dict for each row."""
+
+    training_labels: Array | None = None
+    """Of rows in memory that have a weight. They are not saved."""
 
     def __init__(self, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         super().__init__(description, arrays)
@@ -150,7 +153,7 @@ class KMeansModel(Model):
         def score(rows: Rows) -> R:
             rows = rows._replace(values=narrowed(rows.values), dense=narrowed(rows.dense))
             rows = encoding.encode(rows) if encoding else rows
-            rows = tidied(rows, False, True)[0] if len(rows.ids) else rows
+            rows = without_repeats(rows)
             if whole:
                 return function(layout.points(rows, learn=False), [whole])
             points = (own := self._new_layout()).points(rows, learn=True)
@@ -198,6 +201,12 @@ async def collect(outcome: Outcome, initial: Model | None) -> KMeansModel:
         arrays["values"] = np.append(dense[owners, columns], values[~is_dense])[order]
         if description["schema"]:
             arrays.update(merged_vocabulary(outcome, initial, np.unique(arrays["ids"])))
-        return KMeansModel(description, arrays)
+        model = KMeansModel(description, arrays)
+        if result["labels"]:
+            numbers, found = map(
+                np.concatenate, zip(*(each["labels"] for each in outcome.results), strict=True)
+            )
+            model.training_labels = found[numbers.argsort(kind="stable")]
+        return model
 
     return await outcome.compute(assemble)

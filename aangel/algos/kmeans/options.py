@@ -38,7 +38,8 @@ class KMeansOptions(JobOptions):
     )
     max_iter: int = integer("Most passes over the rows", least=1, default=300)
     tol: float = real(
-        "Stop once the centres' squared moves add up to this share of a feature's mean variance",
+        "Stop once the centres' squared moves add up to this share of a feature's mean variance, "
+        "or a pass of mini-batches lowers the inertia by less than this share",
         default=1e-4,
     )
     batch_size: int | None = integer(

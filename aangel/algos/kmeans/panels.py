@@ -10,14 +10,14 @@ from aangel.algos.kmeans.points import Points
 from aangel.base.arrays import F32, Array
 from aangel.base.simd import WIDTH, aligned_zeros, padded
 
-_BUDGET_BYTES = 1 << 24
+_BUDGET_BYTES = 1 << 23
 _NO_BOUNDS = np.empty((0, 0), np.float32)
 
 
-def panel_width(centres: int, features: int, budget_bytes: int = _BUDGET_BYTES) -> int:
+def panel_width(centres: int, features: int) -> int:
     """The centres in each of as few equal panels as fit the budget."""
     groups = padded(centres) // WIDTH
-    panels = -(-groups // max(1, budget_bytes // (4 * WIDTH * max(1, features))))
+    panels = -(-groups // max(1, _BUDGET_BYTES // (4 * WIDTH * max(1, features))))
     return int(-(-groups // max(1, panels)) * WIDTH)
 
 
@@ -26,9 +26,11 @@ class Nearest:
 
     def __init__(self, height: int, bounded_groups: int = 0) -> None:
         self.centres = np.zeros(height, np.int32)
-        self.distances, self.reach = np.full((2, height), np.inf, np.float32)
-        """The first are squared, and may have been rounded to a little below 0."""
-        self.bounds = np.zeros((bounded_groups, height), np.float32)
+        self.distances = np.full(height, np.inf, np.float32)
+        """Squared, and perhaps rounded to a little below 0."""
+        room = padded(height) | WIDTH  # An odd number of vectors spreads the groups over the cache.
+        self.reach = np.full(room, np.inf, np.float32)
+        self.bounds = aligned_zeros(bounded_groups, room)
 
 
 class Panel:

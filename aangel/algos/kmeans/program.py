@@ -37,15 +37,15 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         if not await job.refill() and job.has_settled:
             break
     sizes = await job.assign(step + 1)
+    own = {"vocabulary": job.vocabulary, "labels": job.labels() if arguments["in_memory"] else None}
     if worker.rank:
-        return {"vocabulary": job.vocabulary}
+        return own
     if (found := np.count_nonzero(sizes)) < options.n_clusters:
         message = (
             f"only {found:,} of the {options.n_clusters:,} clusters have rows; the rows may repeat"
         )
         worker.report("warning", message=message)
-    return {
-        "vocabulary": job.vocabulary,
+    return own | {
         "description": description_of(worker, arguments, job.data, job.records),
         "firsts": [*job.centres.firsts],
         "arrays": {
@@ -60,6 +60,7 @@ class Clustering:
     def __init__(self, worker: Worker, options: KMeansOptions) -> None:
         self._worker, self._options, self._compute = worker, options, worker.compute
         self.records: list[dict[str, float]] = []
+        self._numbers: list[Array] = []
 
     async def load(self, arguments: dict[str, Any]) -> None:
         worker, count = self._worker, self._options.n_clusters
@@ -72,8 +73,11 @@ class Clustering:
 
         def points_of(place: int) -> Points:
             points = self.layout.points(rows_of(place), learn=True)
+            numbers = read[place].numbers
             if self._options.batch_size:  # So that any run of rows is a fair sample.
-                return points.take(worker.random(0, place).permutation(points.height))
+                order = worker.random(0, place).permutation(points.height)
+                points, numbers = points.take(order), numbers[order]
+            self._numbers += [np.array(numbers)] * arguments["in_memory"]
             return points
 
         self.layout = await Layout.of_sample(worker, await self._compute(rows_of, 0))
@@ -116,6 +120,9 @@ class Clustering:
 
     @property
     def has_settled(self) -> bool:
+        if self._options.batch_size and len(self.records) > 1:
+            before, now = (each["inertia"] for each in self.records[-2:])
+            return now > before * (1 - self._options.tol)
         moved = float((self.centres.drifts.astype(np.float64) ** 2).sum())
         return bool(moved <= self._options.tol * self._variance / max(1, self.centres.features))
 
@@ -193,6 +200,13 @@ class Clustering:
         await self.centres.place(points.take(chosen), empty[own[chosen]])
         self.sizes[empty] = 0
         return len(everyone) > 0
+
+    def labels(self) -> list[Array]:
+        """The numbers of this lane's rows, and their centres."""
+        return [
+            np.concatenate(self._numbers),
+            np.concatenate([each.centres for each in self._nearest]),
+        ]
 
     def _farthest(self, count: int) -> tuple[Points, Array]:
         parts, distances = [], []

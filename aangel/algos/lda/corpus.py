@@ -15,7 +15,7 @@ from aangel.program import Index, Stored, Worker
 
 MAX_DOCUMENT_TOKENS = 1 << 24
 _TOKENS_SORTED_AT_ONCE = 1 << 25
-_MOST_COUNTS_PER_TOKEN = 16
+_MOST_COUNTS_PER_TOKEN, _ALWAYS_DENSE_TOPICS = 16, 64
 _DENSE_TOPICS_PER_TOKEN, _MOST_DENSE_TOPICS, _LONGEST_SPARSE = 3, 700, 250
 """Where the samplers' costs cross. See docs/benchmarks.md."""
 
@@ -37,7 +37,7 @@ class Slice(NamedTuple):
 
 def whole_counts(rows: Rows) -> Rows:
     """As entries whose values are uint32."""
-    rows = rows.sparse()
+    rows = rows.without_zeros()
     values = rows.values if len(rows.values) else np.ones(len(rows.ids), np.uint32)
     if len(
         odd := values[
@@ -55,6 +55,8 @@ def ways_for(lengths: Array, topics: int, sampler: str) -> Array:
         return np.full(
             len(lengths), {"sparse": SPARSE, "dense": DENSE, "metropolis": METROPOLIS}[sampler]
         )
+    if topics <= _ALWAYS_DENSE_TOPICS:
+        return np.full(len(lengths), DENSE)
     if topics <= _MOST_DENSE_TOPICS:
         return np.where(topics <= _DENSE_TOPICS_PER_TOKEN * lengths, DENSE, SPARSE)
     is_long = (lengths > _LONGEST_SPARSE) & (topics <= _MOST_COUNTS_PER_TOKEN * lengths)

@@ -16,7 +16,7 @@ from aangel.base.errors import InputError
 from aangel.base.keymap import KeyMap
 from aangel.data import vocabulary
 from aangel.data.batches import Scored
-from aangel.data.block import tidied
+from aangel.data.block import without_repeats
 from aangel.data.documents import map_documents
 from aangel.data.rows import NO_IDS, Rows
 from aangel.data.words import word_keys
@@ -104,7 +104,8 @@ class LdaModel(Model):
     def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
         yield from ("", "topic   share  commonest words")
         for topic, words in enumerate(self.top_words(top)):
-            yield f"{topic:>5}  {self._sizes[topic] / self._sizes.sum():>6.1%}  {' '.join(map(str, words))}"
+            share = self._sizes[topic] / self._sizes.sum()
+            yield f"{topic:>5}  {share:>6.1%}  {' '.join(map(str, words))}"
 
     def _owners(self) -> Array:
         return np.arange(len(self._keys)).repeat(np.diff(self._counts.starts))
@@ -148,9 +149,7 @@ class LdaModel(Model):
     ) -> Iterable[Scored[R]]:
         def known_only(rows: Rows, is_text: bool) -> R:
             known, words = self._by_spelling if is_text else self._by_id
-            rows = whole_counts(
-                tidied(rows._replace(values=rows.values.astype(np.float32)), False, True)[0]
-            )
+            rows = whole_counts(without_repeats(rows.without_zeros()))
             numbers = known.find(rows.ids)
             return function(
                 rows._replace(

@@ -69,15 +69,15 @@ def _by_chances(state: Any, word: Any) -> Any:
 
 
 @helper
-def _count(state: Any, topic: Any, in_word: Any, in_all: int, priors: Any) -> float:
+def _count(state: Any, topic: Any, in_word: Any, in_all: int) -> float:
     """Change a topic's counts. Returns the change in its chance."""
-    counts, sizes, chances, exact_chunks, chunks = state
+    counts, sizes, chances, exact_chunks, chunks, eta, all_eta, all_dense = state
     own = np.uint64(topic)
     counts[own] += in_word
     sizes[own] += in_all
-    chance = (np.float32(counts[own]) + priors[1]) / (np.float32(sizes[own]) + priors[2])
+    chance = (np.float32(counts[own]) + eta) / (np.float32(sizes[own]) + all_eta)
     change, chances[own] = np.float64(chance) - np.float64(chances[own]), chance
-    if len(chunks):
+    if not all_dense:
         chunk = own // np.uint64(CHUNK)
         exact_chunks[chunk] += change
         chunks[chunk] = exact_chunks[chunk]
@@ -131,19 +131,70 @@ def _metropolis(state: Any, document: I64, token: Any, arrays: Any, alpha: Any, 
 
 
 @helper
-def _prefetch(
-    at: int, owners: U32, places: U32, documents: I64Matrix, topics: U16, counts: F32, size: int
-) -> None:
-    prefetch(documents, owners[np.uint64(min(at + 2 * _AHEAD, len(owners) - 1))])
+def _prefetch(at: int, tokens: Any, lane: Any, size: int, all_dense: bool) -> None:
+    (_, owners, places), (documents, topics, counts) = tokens, lane
     coming = np.uint64(min(at + _AHEAD, len(owners) - 1))
-    document = documents[owners[coming]]
     prefetch(topics, places[coming])
-    if document[WAY] == DENSE:
+    if not all_dense:
+        prefetch(documents, owners[np.uint64(min(at + 2 * _AHEAD, len(owners) - 1))])
+    document = documents[owners[coming]]
+    if all_dense or document[WAY] == DENSE:
         for line in range(0, size, WIDTH):
-            prefetch(counts, document[COUNTS] + line)
+            prefetch(counts, (owners[coming] * size if all_dense else document[COUNTS]) + line)
     elif document[WAY] == SPARSE:
         for line in range(0, document[LENGTH] + WIDTH, 2 * WIDTH):
             prefetch(topics, document[START] + line)
+
+
+@helper
+def _sample(
+    tokens: Any, pulled: Any, lane: Any, state: Any, size: int, room: Any, seed: int
+) -> None:
+    (word_starts, owners, places), (starts, cells) = tokens, pulled
+    documents, topics, document_counts = lane
+    alpha, weights, touched, change_starts, changes = room
+    counts, count, chances, all_dense = state[0], len(state[1]), state[2], state[7]
+    mass, written = 0.0, 0
+    for topic in range(count):
+        mass += _count(state, topic, 0, 0)
+    for word in range(len(word_starts) - 1):
+        listed = 0
+        for cell in range(max(0, starts[word]), starts[word + 1]):
+            mass += _count(state, cells[cell, 0], cells[cell, 1], 0)
+            touched[np.uint64(listed)], listed = cells[cell, 0], listed + 1
+        for at in range(max(0, word_starts[word]), word_starts[word + 1]):
+            _prefetch(at, tokens, lane, size, all_dense)
+            document, place, random = documents[owners[at]], places[at], random_word(seed, at)
+            way, own = (
+                (DENSE, owners[at] * size) if all_dense else (document[WAY], document[COUNTS])
+            )
+            old = np.int64(topics[place])
+            mass += _count(state, old, -1, -1)
+            if way == SPARSE:
+                topics[place] = count
+                new = _sparse(state, document, topics, alpha * mass, weights, random)
+            else:
+                document_counts[np.uint64(own + old)] -= np.float32(1)
+                if way == DENSE:
+                    new = _dense(chances, document_counts, own, size, alpha, weights, random)
+                else:
+                    new = _metropolis(
+                        state, document, (np.int64(place), old), lane[1:], alpha, random
+                    )
+            topics[place] = new = new if new < count else old
+            if way != SPARSE:
+                document_counts[np.uint64(own + new)] += np.float32(1)
+            mass += _count(state, new, 1, 1)
+            touched[np.uint64(listed)] = new
+            listed += (counts[np.uint64(new)] == 1) & (new != old)
+        for cell in range(max(0, starts[word]), starts[word + 1]):
+            counts[np.uint32(cells[cell, 0])] -= cells[cell, 1]
+        for changed in touched[:listed]:
+            change = counts[np.uint32(changed)]
+            changes[np.uint64(written), 0], changes[np.uint64(written), 1] = changed, change
+            written += change != 0
+            mass += _count(state, changed, -change, 0)
+        change_starts[word + 1] = written
 
 
 @kernel
@@ -175,50 +226,19 @@ def sample(
 
     The topic after the last has the chance 0, and stands for padding and for the token in hand.
     """
-    state, count = (counts, sizes, chances, exact_chunks, chunks), len(sizes)
-    priors = (np.float32(alpha), np.float32(eta), np.float32(eta * words))
-    size = count + -count % WIDTH
-    mass, written = 0.0, 0
-    for topic in range(count):
-        mass += _count(state, topic, 0, 0, priors)
-    for word in range(len(word_starts) - 1):
-        listed = 0
-        for cell in range(starts[word], starts[word + 1]):
-            mass += _count(state, cells[cell, 0], cells[cell, 1], 0, priors)
-            touched[listed], listed = cells[cell, 0], listed + 1
-        for at in range(max(0, word_starts[word]), word_starts[word + 1]):
-            _prefetch(at, owners, places, documents, topics, document_counts, size)
-            document, place, random = documents[owners[at]], places[at], random_word(seed, at)
-            old = np.int64(topics[place])
-            mass += _count(state, old, -1, -1, priors)
-            if document[WAY] == SPARSE:
-                topics[place] = count
-                new = _sparse(state, document, topics, alpha * mass, weights, random)
-                new = new if new < count else old
-            else:
-                document_counts[np.uint64(document[COUNTS] + old)] -= 1
-                if document[WAY] == DENSE:
-                    new = _dense(
-                        chances, document_counts, document[COUNTS], size, priors[0], weights, random
-                    )
-                    new = new if new < count else old
-                else:
-                    arrays = (topics, document_counts)
-                    new = _metropolis(
-                        state, document, (np.int64(place), old), arrays, priors[0], random
-                    )
-                document_counts[np.uint64(document[COUNTS] + new)] += 1
-            mass += _count(state, new, 1, 1, priors)
-            topics[place], touched[np.uint64(listed)] = new, new
-            listed += (counts[np.uint64(new)] == 1) & (new != old)
-        for cell in range(starts[word], starts[word + 1]):
-            counts[np.uint32(cells[cell, 0])] -= cells[cell, 1]
-        for changed in touched[:listed]:
-            change = counts[np.uint32(changed)]
-            changes[np.uint64(written), 0], changes[np.uint64(written), 1] = changed, change
-            written += change != 0
-            mass += _count(state, changed, -change, 0, priors)
-        change_starts[word + 1] = written
+    tokens, lane = (word_starts, owners, places), (documents, topics, document_counts)
+    state = (counts, sizes, chances, exact_chunks, chunks, np.float32(eta), np.float32(eta * words))
+    size = len(sizes) + -len(sizes) % WIDTH
+    room = (np.float32(alpha), weights, touched, change_starts, changes)
+    # Constants give the commonest cases loops of their own.
+    if not len(chunks) and size == 2 * WIDTH:
+        _sample(tokens, (starts, cells), lane, (*state, True), 2 * WIDTH, room, seed)
+    elif not len(chunks) and size == 4 * WIDTH:
+        _sample(tokens, (starts, cells), lane, (*state, True), 4 * WIDTH, room, seed)
+    elif not len(chunks):
+        _sample(tokens, (starts, cells), lane, (*state, True), size, room, seed)
+    else:
+        _sample(tokens, (starts, cells), lane, (*state, False), size, room, seed)
 
 
 @kernel
