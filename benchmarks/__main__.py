@@ -6,14 +6,18 @@ from pathlib import Path
 
 import aangel
 from benchmarks import (
+    clustering,
     inputs,
     link,
     prediction,
+    recommending,
     recovery,
     small,
     solvers,
     stragglers,
     tables,
+    topic_groups,
+    topics,
     traffic,
     training,
     tree_hosts,
@@ -52,6 +56,14 @@ BENCHMARKS = {
     "forest": trees.forest,
     "gbdt-small": trees.small,
     "gbdt-hosts": tree_hosts.four_workers,
+    "kmeans-points": clustering.points,
+    "kmeans-sparse": clustering.sparse,
+    "kmeans-seeding": clustering.seeding,
+    "als": recommending.implicit_feedback,
+    "lda-corpus": topics.corpus,
+    "lda-real": topics.real,
+    "lda-samplers": topics.samplers,
+    "lda-groups": topic_groups.sixteen_workers,
     "spark": training.spark,
 }
 

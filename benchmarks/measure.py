@@ -1,5 +1,6 @@
 """Timing: contenders take turns, and each one's median counts."""
 
+import functools
 import itertools
 import os
 import statistics
@@ -70,6 +71,25 @@ def race(contenders: dict[str, Callable[[], float]], rounds: int = ROUNDS) -> di
     for name, runs in times.items():
         console.print(f"  {name}: {' '.join(f'{each:.3g}' for each in runs)}", markup=False)
     return {name: statistics.median(runs) for name, runs in times.items()}
+
+
+def race_fits(fits: dict[str, Callable], *data: object) -> tuple[dict[str, float], dict]:
+    """The times over three rounds, and each contender's last model."""
+    models = {}
+
+    def fit(who):
+        models[who] = fits[who](*data)
+
+    return race({who: timed(functools.partial(fit, who)) for who in fits}, 3), models
+
+
+def save_plot(figure, name: str) -> None:
+    """Into the docs, with nothing that differs between equal runs."""
+    from matplotlib import rc_context
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "aangel"}):
+        path = Path(__file__).parents[1] / "docs" / name
+        figure.savefig(path, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
 
 
 def against_fastest(work: str, times: dict[str, float], target: float | None, **details) -> Result:

@@ -3,10 +3,9 @@
 import functools
 import math
 import statistics
-from pathlib import Path
 
 import aangel
-from benchmarks.measure import Result, console
+from benchmarks.measure import Result, console, save_plot
 from benchmarks.paced import WORKERS, Pace, following
 from tests.simulator import Conditions, simulate
 
@@ -30,7 +29,6 @@ PACES = {
 }
 _FIRST_RATE, _RATE_FACTOR = 0.2, math.sqrt(2)
 _REAL_STEP_S = 0.2
-PLOT = Path(__file__).parents[1] / "docs" / "stragglers.svg"
 
 
 def _work(method: str, rate: float, pace: Pace, seed: int):
@@ -106,7 +104,6 @@ def real():
 
 
 def _plot() -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(9, 6), layout="constrained")
@@ -120,5 +117,4 @@ def _plot() -> None:
     panels[0, 0].legend()
     figure.supxlabel("Simulated time, in steps of a fast worker")
     figure.supylabel("Held-out log loss on synthetic clicks")
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "aangel"}):
-        figure.savefig(PLOT, metadata=dict.fromkeys(("Date", "Creator", "Type", "Format")))
+    save_plot(figure, "stragglers.svg")

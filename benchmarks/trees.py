@@ -16,6 +16,7 @@ from benchmarks.measure import (
     against_fastest,
     peak_megabytes,
     race,
+    race_fits,
     timed,
     timed_each,
 )
@@ -24,16 +25,6 @@ _ROUNDS = 3
 _SINGLE_ROWS = 1000
 _WIDE, _WIDE_PEER = Boosting(trees=20, depth=7), Boosting(trees=3, depth=7)
 _WIDE_TUNINGS = {"XGBoost, 16 bins": {"max_bin": 16}, "XGBoost, exact": {"tree_method": "exact"}}
-
-
-def _race_fits(fits: dict, x, y) -> tuple[dict[str, float], dict]:
-    """The times, and each contender's last model."""
-    models = {}
-
-    def fit(who):
-        models[who] = fits[who](x, y)
-
-    return race({who: timed(partial(fit, who)) for who in fits}, _ROUNDS), models
 
 
 def _quickest_call(model):
@@ -73,7 +64,7 @@ def table():
         "LightGBM, quantized": partial(row_wise, use_quantized_grad=True),
         "XGBoost": boosting.xgboost,
     }
-    times, models = _race_fits(fits, data.x, data.y)
+    times, models = race_fits(fits, data.x, data.y)
     work = "GBDT, table (synthetic), 100 trees of depth 7"
     yield against_fastest(work, times, 1.5, **_quality(models, data))
 
@@ -135,7 +126,7 @@ def forest():
         "aangel": aangel.RandomForestClassifier(n_estimators=100).fit,
         "scikit-learn": RandomForestClassifier(n_estimators=100, n_jobs=-1).fit,
     }
-    times, models = _race_fits(fits, x, y)
+    times, models = race_fits(fits, x, y)
     ours, theirs = (model.score(test_x, test_y) for model in models.values())
     note, sound = f"accuracy {ours:.4f} against {theirs:.4f}", ours >= 0.99 * theirs
     yield against_fastest("Random forest, covtype, 100 trees", times, 3, note=note, sound=sound)
@@ -155,6 +146,6 @@ def small():
             "LightGBM": boosting.lightgbm,
             "XGBoost": boosting.xgboost,
         }
-        times, models = _race_fits(fits, data.x, data.y)
+        times, models = race_fits(fits, data.x, data.y)
         quality = _quality(models, data, classifies)
         yield against_fastest(f"GBDT, {name}, 100 trees", times, 1, good_enough=0.05, **quality)

@@ -13,16 +13,22 @@ def blocks(page: Path, language: str) -> list[str]:
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
 
 
-def test_the_readme_runs_as_pasted(tmp_path):
+@pytest.fixture
+def pasted(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    _install, commands, *_ = blocks(ROOT / "README.md", "sh")
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    scripts = [
-        ["sh", "-ec", commands],
-        [sys.executable, "-c", blocks(ROOT / "README.md", "python")[0]],
-    ]
-    for script in scripts:
-        assert subprocess.check_output(script, cwd=tmp_path, env=environment)
+    return lambda *script: subprocess.check_output(script, cwd=tmp_path, env=environment)
+
+
+def test_the_readme_runs_as_pasted(pasted):
+    _install, commands, *_ = blocks(ROOT / "README.md", "sh")
+    assert pasted("sh", "-ec", commands)
+    assert pasted(sys.executable, "-c", blocks(ROOT / "README.md", "python")[0])
+
+
+@pytest.mark.parametrize("page", ["trees.md", "kmeans.md", "als.md", "lda.md"])
+def test_a_pages_first_commands_run(pasted, page):
+    assert pasted("sh", "-ec", blocks(ROOT / "docs" / page, "sh")[0])
 
 
 @pytest.mark.parametrize("page", ["python.md", "programs.md"])

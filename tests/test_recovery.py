@@ -205,6 +205,8 @@ def interrupted(data, folder, cluster=None, **options):
         seen.append(event["kind"])
         if seen.count("checkpoint") == 3:
             raise Interrupt
+        if event["kind"] == "round" and seen.count("round") > 100:
+            time.sleep(0.2)  # Training goes on while a busy disk writes, and must not end first.
 
     options = {"epochs": 300, "threads": 2, **options, "checkpoint_seconds": 0.001}
     with pytest.raises(Interrupt):

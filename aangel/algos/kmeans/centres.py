@@ -32,8 +32,10 @@ def move_centres(centres: Part, shares: Part, dense_ids: U64, kept: Array) -> li
 
 
 def nonzero_cells(centres: Part) -> list[Array]:
-    """The place in the panel, the feature and the value of each."""
-    features, places = np.divmod(np.flatnonzero(centres.values != 0), centres.values.shape[1])
+    """The place in the panel, the feature and the value of each, in the order of the features."""
+    order = centres.keys.argsort()
+    ranks, places = np.divmod(np.flatnonzero((centres.values != 0)[order]), centres.values.shape[1])
+    features = order[ranks]
     return [places.astype(np.int32), centres.keys[features], centres.values[features, places]]
 
 

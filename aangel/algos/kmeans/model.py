@@ -175,16 +175,22 @@ class KMeansModel(Model):
         return nearest
 
 
+def _merged(first: int, parts: list[list[Array]]) -> list[Array]:
+    """A panel's cells by feature, so that the model is the same on any servers."""
+    places, ids, values = map(np.concatenate, zip(*parts, strict=True))
+    order = ids.argsort(kind="stable") if len(parts) > 1 else slice(None)
+    return [first + places[order], ids[order].astype(np.uint64), values[order]]
+
+
 async def collect(outcome: Outcome, initial: Model | None) -> KMeansModel:
     result = outcome.results[0]
     arrays = result["arrays"]
     description = result["description"]
     count = len(result["arrays"]["sizes"])
-    cells = [
-        (first + places, keys.astype(np.uint64), values)
-        for first in result["firsts"]
-        for places, keys, values in await outcome.ask(nonzero_cells, [table_name(first)])
-    ]
+    cells = []
+    for first in result["firsts"]:
+        parts = await outcome.ask(nonzero_cells, [table_name(first)])
+        cells.append(await outcome.compute(_merged, first, parts))
 
     def assemble() -> KMeansModel:
         clusters, ids, values = map(np.concatenate, zip(*cells, strict=True))
