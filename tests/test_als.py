@@ -215,3 +215,83 @@ def test_filmtrust(shared, tmp_path):
     del lines[::5]
     (tmp_path / "train").write_bytes(b"".join(lines))
     assert aangel.ALS().fit(tmp_path / "train").evaluate(tmp_path / "test")["rmse"] <= 0.788
+
+
+@pytest.mark.parametrize("implicit", [False, True])
+def test_a_warm_start_on_a_small_batch_does_no_harm(implicit):
+    x, y, _ = ratings(np.random.default_rng(7))
+    order = np.random.default_rng(0).permutation(len(y))
+    x, y = x[order], np.abs(y[order])
+    first = aangel.ALS(implicit=implicit, regularization=3).fit(x[100:], y[100:])
+    second = aangel.ALS().fit(x[:100], y[:100], init_model=first)
+    before, after = first.predict(x[100:]), second.predict(x[100:])
+    assert 0 < np.abs(after - before).mean() < 0.04
+
+
+def test_a_new_user_in_a_warm_start_is_as_if_folded_in():
+    x = ratings(np.random.default_rng(7))[0]
+    first = aangel.ALS(implicit=True, regularization=3).fit(x)
+    second = aangel.ALS().fit([(999, 1), (999, 2), (999, 3)], init_model=first)
+    assert np.corrcoef(second.user_factors_[-1], first.fold_in([1, 2, 3]))[0, 1] > 0.99
+
+
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("A1,3,4.5\n1,4,4.5\n2,3,1\n", 3),
+        (",0,1,2\n0,7,3,4.5\n1,1,4,4.5\n2,2,3,1\n", 3),
+        ("who,what,stars\nann,dune,4.5\nbo,emma,2\n", 2),
+        ("user,title\nann,dune\nbo,emma\n", 2),
+        ("ann,dune\ncy,emma\nbo,x\nbo,ivan\n", "--header yes or no"),
+        ("item_id,user_id,rating\nemma,bo,2.5\n", "give --user and --item"),
+    ],
+)
+def test_a_first_row_is_never_lost(tmp_path, text, found):
+    (path := tmp_path / "ratings.csv").write_text(text)
+    if isinstance(found, int):
+        assert aangel.ALS().fit(path).model_.data["rows"] == found
+    else:
+        with pytest.raises(InputError, match=found):
+            aangel.ALS().fit(path)
+
+
+@pytest.mark.parametrize("header", ["", "user,item\n"])
+def test_unknown_ids_in_a_first_row_are_answered(tmp_path, header):
+    aangel.ALS().fit([("Ann Lee", "dune", 4.5), ("Bo Yu", "emma", 2)]).save(model := tmp_path / "m")
+    (pairs := tmp_path / "pairs").write_text(f"{header}zed,new\nAnn Lee,dune\n")
+    assert len(succeed("predict", model, pairs).splitlines()) == 3
+    for users in (["zed"], ["Ann Lee", "Bo Yu"]):
+        (path := tmp_path / "users").write_text("\n".join([*header.split(",")[:-1], *users]))
+        lines = succeed("recommend", model, "--users", path, "-n", 1).splitlines()
+        assert [line.partition(",")[0] for line in lines] == ["user", *users]
+
+
+def test_listed_ids_are_spelled_as_a_tables():
+    times = pd.to_datetime(["2020-01-02 03:04:05", "2021-01-01 00:00:00"])
+    for ids in ([True, False], times, times.date, ["1.0", "2.50"]):
+        frame = pd.DataFrame({"user": ids, "item": [1, 2], "rating": [2.5, 4]})
+        model = aangel.ALS().fit(frame)
+        assert (model.predict(list(zip(ids, [1, 2], strict=True))) == model.predict(frame)).all()
+
+
+def test_each_unknown_item_is_a_miss():
+    model = aangel.ALS().fit([(1, 1), (1, 2), (2, 1)])
+    assert model.evaluate([(2, 2), *((2, item) for item in range(10, 19))])["recall"] == 0.1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.score([(7, 1)]), "none of these users"),
+        (lambda model: model.recommend(None), "expected an id"),
+        (lambda model: model.recommend([[1, 2]]), "expected an id"),
+        (lambda model: model.evaluate([(1, 1, "good")]), "numbers"),
+        (lambda model: model.fit([(1, 1)], ["good"]), "number"),
+        (lambda model: model.fold_in([1], [1e300]), "too large"),
+        (lambda model: model.fit(np.ones((4, 4))), "must be sparse"),
+    ],
+)
+def test_misuse_names_its_cause(call, message):
+    model = aangel.ALS(confidence="linear").fit([(1, 1), (1, 2), (2, 1)])
+    with pytest.raises(InputError, match=message):
+        call(model)

@@ -172,3 +172,26 @@ def test_categories_are_one_hot_and_named(tmp_path):
 def test_bad_input(x, options, message):
     with pytest.raises(InputError, match=message):
         Training("kmeans", x, **options).wait()
+
+
+@pytest.mark.parametrize("others", [0, 100])
+def test_a_rare_feature_with_large_values_keeps_its_small_differences(others):
+    noise = sp.random(1000, others, 0.02, rng=0).toarray() / 100
+    x = np.column_stack([np.repeat([0, 1e5, 1e5 + 10], [800, 100, 100]), noise])
+    model = aangel.KMeans(n_clusters=3).fit(x)
+    assert sorted(model.model_.sizes_) == [100, 100, 800] and model.inertia_ < 1
+
+
+def test_empty_clusters_take_different_rows():
+    x = np.random.default_rng(0).normal(size=(60, 3)).repeat(100, axis=0)
+    model = aangel.KMeans(n_clusters=50, init=np.full((50, 3), 9.0), max_iter=10).fit(x)
+    assert model.model_.sizes_.all()
+
+
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize("names", [None, ["b", "a"]])
+def test_a_file_as_pandas_saves_it(tmp_path, names, index):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=names)
+    frame.to_csv(tmp_path / "points.csv", index=index)
+    saved, direct = (aangel.KMeans(n_clusters=3).fit(x) for x in (tmp_path / "points.csv", frame))
+    assert np.allclose(saved.cluster_centers_, direct.cluster_centers_)

@@ -19,6 +19,7 @@ from aangel.launch.cluster import EmbeddedCluster
 from aangel.launch.submission import Submission
 from tests.behaviour import Behaviour, Planted
 from tests.simulated_crashes import under_crashes
+from tests.simulator import Conditions, simulate
 from tests.support import libsvm_text, succeed
 
 SAMPLERS = ["sparse", "dense", "metropolis"]
@@ -306,3 +307,45 @@ def test_kos(shared, seeds):
     assert -8.16 <= likelihood(threads=4) <= -8.11
     assert likelihood(threads=4, group_size=1) >= -8.23
     assert seeds == 1 or -8.16 <= likelihood(threads=1) <= -8.11
+
+
+@pytest.mark.parametrize("sync", ["ssp", "asp"])
+def test_the_likelihood_is_of_one_moment(sync):
+    x = corpus(np.random.default_rng(1), 60)[0]
+    options = {"n_topics": 1, "epochs": 2, "group_size": 1}
+    expected = aangel.LDA(**options).fit(x).log_likelihood_
+    for seed in range(12):
+        training = Training("lda", x, cluster=EmbeddedCluster(4, threads=1), sync=sync, **options)
+        model = simulate(training.run, 4, 2, Conditions(jitter_s=0.01, seed=seed))[0]
+        assert model.log_likelihood_ == pytest.approx(expected)
+
+
+def test_a_frame_of_counts_names_its_words():
+    frame = pd.DataFrame([[9, 5, 0, 0], [0, 0, 8, 4]] * 9, columns=["tea", "cup", "rail", "train"])
+    model = aangel.LDA(n_topics=2).fit(frame)
+    assert sorted(model.top_words(2)) == [["rail", "train"], ["tea", "cup"]]
+    assert (model.transform(frame.iloc[:, ::-1]) == model.transform(frame)).all()
+    with pytest.raises(InputError, match="no column for the words tea"):
+        model.transform(frame.iloc[:, 1:])
+
+
+def test_lists_of_words_are_documents():
+    texts = ["tea cup", "rail train rail", ""]
+    one, other = (aangel.LDA(n_topics=2).fit(x) for x in (texts, [*map(str.split, texts)]))
+    assert (one.components_ == other.components_).all()
+
+
+def test_ids_of_training_come_with_predictions(tmp_path):
+    (path := tmp_path / "notes.csv").write_text("key,text\n007,tea cup\n8,rail train\n")
+    succeed("train", "lda", path, "--id", "key", "--n-topics", 2, "--model", tmp_path / "m")
+    lines = succeed("predict", tmp_path / "m", path).splitlines()
+    assert [line.partition(",")[0] for line in lines] == ["key", "007", "8"]
+
+
+def test_a_folder_of_docword_has_its_vocabulary(tmp_path):
+    (tmp_path / "docword.x.txt").write_text("2\n2\n2\n1 1 3\n2 2 1\n")
+    (tmp_path / "vocab.x.txt").write_text("tea\ncup\n")
+    assert aangel.LDA(n_topics=1).fit(tmp_path).top_words() == [["tea", "cup"]]
+    (tmp_path / "docword.x.txt").write_text(f"{10**13}\n2\n2\n1 1 3\n2 2 1\n")
+    with pytest.raises(InputError, match="documents but 2 entries"):
+        aangel.LDA().fit(tmp_path)

@@ -21,7 +21,7 @@ from aangel.program import Outcome, Worker
 INITIAL_MODEL = "initial model"
 """The input that has the arrays of `Model.recall`."""
 _NOTHING_ELSE = Wanted()
-_RECORDED = ("algorithm", "options", "width", "format", "schema", "columns", "shape", "text")
+_RECORDED = ("algorithm", "options", "width", "format", "schema", "columns", "shape", "text", "ids")
 
 
 class Model(ABC):
@@ -101,6 +101,12 @@ class Model(ABC):
     @abstractmethod
     def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
         """The lines of `aangel inspect`."""
+
+
+def require_sound(fits: Any, starts: Array | None = None) -> None:
+    """For a model's arrays, before a kernel sees them. `starts` must ascend from 0."""
+    if not fits or (starts is not None and (np.diff(starts, prepend=0) < 0).any()):
+        raise InputError("the model is damaged: its arrays do not fit each other")
 
 
 def merged_vocabulary(outcome: Outcome, initial: Model | None, keys: Array) -> dict[str, Array]:

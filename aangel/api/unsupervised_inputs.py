@@ -31,8 +31,8 @@ from aangel.launch.inputs import Input
 from aangel.launch.intake import Intake, height_of
 
 
-def _refuse_roles(options: DataOptions, given: Given, algorithm: str) -> None:
-    for name in ("label", "weight", "id", "ignore", "categorical", "cross"):
+def _refuse_roles(options: DataOptions, given: Given, algorithm: str, *also: str) -> None:
+    for name in ("label", "weight", "ignore", "categorical", "cross", *also):
         if getattr(options, name):
             raise InputError(f"{algorithm} is not trained with --{name}")
     if given.weights is not None:
@@ -97,7 +97,7 @@ def _cells_of(centres: Any, intake: Intake, count: int) -> list[Array]:
 
 
 def ratings(options: AlsOptions, given: Given) -> Prepared:
-    _refuse_roles(options, given, "als")
+    _refuse_roles(options, given, "als", "id")
     data, initial, schema, shape = given.features, given.initial, None, None
     columns: list[str | None] = [None] * 3
     order = [0, 1]
@@ -106,13 +106,12 @@ def ratings(options: AlsOptions, given: Given) -> Prepared:
             raise InputError("a sparse matrix has its own values; give no y")
         train, shape = _of_matrix(as_matrix(data)), list(data.shape)
     else:
-        source, names = open_ratings(data, options), [options.user, options.item, options.value]
+        names = [options.user, options.item, options.value]
+        source = open_ratings(data, options, names, training=True)
         if given.labels is not None:
             if isinstance(source, Reader) or np.shape(given.labels) != (source.height,):
                 raise InputError("y must have a value for each pair in memory")
-            source, names[2] = source.with_column(
-                "value", np.asarray(given.labels, float), first=False
-            )
+            source, names[2] = source.with_column("value", np.asarray(given.labels), first=False)
         schema, order = rating_schema(source, names)
         columns[:2] = [schema.features[place].name for place in order]
         columns[2] = next((column.name for column in schema.having(LABEL)), None)
@@ -131,8 +130,8 @@ def ratings(options: AlsOptions, given: Given) -> Prepared:
 
 
 def documents(options: LdaOptions, given: Given) -> Prepared:
-    from aangel.data.documents import open_documents
-    from aangel.data.words import word_keys, words_of
+    from aangel.data.documents import Shape, open_documents
+    from aangel.data.words import word_keys
 
     _refuse_roles(options, given, "lda")
     if (
@@ -143,7 +142,12 @@ def documents(options: LdaOptions, given: Given) -> Prepared:
         raise InputError(
             "a list of strings is documents, but these name files; give each as a pathlib.Path"
         )
-    source, schema = found = open_documents(given.features, options, options.text)
+    known = Shape(columns=given.initial and given.initial.columns)
+    source, schema, columns = found = open_documents(given.features, options, options.text, known)
+    for name in options.id or ():
+        if not schema:
+            raise InputError("--id is for tables, but these documents have no named columns")
+        source.layout([name])[0].header().place(name, "for --id")
     form, width = getattr(source, "form", None), None
     if isinstance(source, Reader):
         train = Input.of_files(source, schema)
@@ -159,27 +163,32 @@ def documents(options: LdaOptions, given: Given) -> Prepared:
         )
     if given.initial and width:
         width = given.initial.width and max(width, given.initial.width)
-    names = None if found.column else _vocabulary(options.vocabulary, source, form)
-    stop_words = (
-        options.stop_words
-        if options.stop_words is not None
-        else "english"
-        if found.column
-        else "none"
-    )
-    if isinstance(stop_words, str):
-        stop_words = (
-            {"english": [ENGLISH], "none": []}.get(stop_words)
-            if stop_words in ("english", "none")
-            else _lines(stop_words)
-        )
-    stopped = words_of(stop_words).ids if stop_words else np.empty(0, np.uint64)
+    names = None if found.column else _vocabulary(options.vocabulary, source, form) or columns
+    usual = "english" if found.column else "none"
+    stopped = _stop_words(usual if options.stop_words is None else options.stop_words)
     if len(stopped) and not found.column:
         if not names:
             raise InputError("stop words need text, or counts with their --vocabulary")
         stopped = np.flatnonzero(np.isin(word_keys(names), stopped)).astype(np.uint64)
     arguments = {"width": width, "format": form, "text": bool(found.column), "stopped": stopped}
+    arguments |= {"columns": columns or known.columns, "named": len(names or ())}
+    arguments["ids"] = list(options.id or ())
     return Prepared({"train": train}, arguments, facts, arrays, {"names": names})
+
+
+def _stop_words(given: Any) -> Array:
+    from aangel.data.words import words_of
+
+    if given in ("english", "none"):
+        given = [ENGLISH] * (given == "english")
+    elif isinstance(given, str):
+        try:
+            given = _lines(given)
+        except InputError as error:
+            raise InputError(
+                f"stop_words must be english, none, a file or a list; {error}"
+            ) from None
+    return words_of(given).ids if given else np.empty(0, np.uint64)
 
 
 def _name_files(texts: Any) -> bool:

@@ -24,6 +24,7 @@ from aangel.data.text import MAX_LINE_BYTES
 
 _DELIMITERS = ("\t", ";", "|", "::", ",")
 _MOST_TITLE_ROWS, _ROWS_JUDGED, _CELLS_JUDGED = 50, 200, 20_000
+_ROWS_BELOW_NAMES = 8
 _STAND_IN = "\x1f"
 _ESCAPED_QUOTE = re.compile(rb'\\"[^",;|\t\r\n]')
 _QUOTED_CELL = rb'(?s)(?<![^%b\r\n]) *"[^"\\]*(?:(?:\\.|"")[^"\\]*)*"'
@@ -44,6 +45,8 @@ class Dialect(NamedTuple):
     header_line: bytes = b""
     start: int = 0
     """The offset of the first row of data."""
+    over_values: bool = False
+    """Whether some name is a word above a column of values."""
 
     @property
     def character(self) -> str:
@@ -141,8 +144,13 @@ def sniff(
     stop = line + 1 + len(re.findall(r"\r\n?|\n", ",".join(cells)))
     header_line = lines[line].removeprefix(BOM_UTF8).rstrip(b"\r\n")
     found = [name.strip() for name in cells]
+    table = [row for _, row in rows[place:] if len(row) == len(cells)][:_ROWS_BELOW_NAMES]
     return dialect._replace(
-        width=len(found), names=found, header_line=header_line, start=sum(map(len, lines[:stop]))
+        width=len(found),
+        names=found,
+        header_line=header_line,
+        start=sum(map(len, lines[:stop])),
+        over_values=bool(_words_over_values(_classes(table)).any()),
     )
 
 
@@ -217,7 +225,8 @@ def _header_place(
     full = full[: _rows_judged(width)]
     filled = np.array([[bool(cell.strip()) for cell in cells] for _, cells in full])
     # A title that a spreadsheet has padded to the table's width fills few of its cells.
-    first = int((3 * filled.sum(axis=1) > 2 * filled[len(full) // 2 :].any(axis=0).sum()).argmax())
+    is_full = 3 * filled.sum(axis=1) > 2 * filled[len(full) // 2 :].any(axis=0).sum()
+    first = int((is_full | filled[:, 1:].all(axis=1)).argmax())  # pandas names no index.
     first = first if full[first][0] < _MOST_TITLE_ROWS else 0
     table = [cells for _, cells in full[first:]]
     return full[first][0] if header == "yes" or _starts_with_names(table) else None
@@ -255,8 +264,13 @@ def _is_number(cell: str) -> bool:
 def _starts_with_names(table: list[list[str]]) -> bool:
     first, found = table[0], _classes(table)
     counting = [cell.strip() for cell in first if cell.strip()]
-    if len(counting) > 2 and counting == [str(number) for number in range(len(counting))]:
-        if (found[1:] > classes.PADDED).any():  # As pandas names the columns of a matrix.
+    if counting == [str(number) for number in range(len(counting))] and len(table) > 2:
+        # As pandas names the columns of a matrix.
+        if len(counting) > 2 and (found[1:] > classes.PADDED).any():
+            return True
+        if [cells[0] for cells in table] == ["", *map(str, range(len(table) - 1))]:
+            return True
+        if len(counting) == 2 < len(table) // 4 and np.isin(found[1:], classes.FRACTIONS).all():
             return True
     if len(over_values := _words_over_values(found)):
         return bool(over_values.any())

@@ -17,6 +17,7 @@ from aangel.data.streams import Stream
 from aangel.data.table import Table
 
 TEXT_COLUMN = "text"
+_MOST_EMPTY_DOCUMENTS = 10**7
 DOCWORD_HEADER = re.compile(
     rb"(?:\xef\xbb\xbf)?\s*(\d+)\s*\n\s*(\d+)\s*\n\s*(\d+)\s*\n(?=\s*\d+[ \t]+\d+[ \t]+\d+)"
 )
@@ -48,6 +49,10 @@ def docword_pieces(stream: Stream) -> Iterator[Callable[[], Rows]]:
             f"{stream.name} lacks docword's header of three counts on lines of their own"
         )
     (documents, _, expected), offset = map(int, header.groups()), header.end()
+    if documents > expected + _MOST_EMPTY_DOCUMENTS:
+        raise InputError(
+            f"{stream.name} says that it has {documents:,} documents but {expected:,} entries"
+        )
     parser, held, first, lines = LineParser("dummy"), np.empty((0, 3), np.int64), 1, 0
     for chunk in stream.chunks(SPAN_BYTES, offset):
         place = functools.partial(stream.place, offset)

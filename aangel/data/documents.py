@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -31,11 +31,22 @@ _TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
 _BATCH_ROWS, _LINES_JUDGED = 256, 1000
 
 
+class Shape(NamedTuple):
+    """What a model knows of its training documents."""
+
+    form: str | None = None
+    width: int | None = None
+    columns: Sequence[str] | None = None
+    ids: Sequence[str] = ()
+
+
 class Documents(NamedTuple):
     source: Any
     """A reader, a frame or a matrix."""
     schema: Schema | None = None
     """If it is a table, whose one feature is the text."""
+    words: list[str] | None = None
+    """The names of a frame of counts."""
 
     @property
     def column(self) -> str | None:
@@ -46,26 +57,26 @@ class Documents(NamedTuple):
 
 
 def open_documents(
-    data: Any, options: ReadingOptions, column: str | None, usual: str | None = None
+    data: Any, options: ReadingOptions, column: str | None, known: Shape
 ) -> Documents:
-    """One string is a path, and a list of them is documents. `usual` is the training files'
-    format."""
+    """One string is a path, and a list of them is documents."""
+    usual = known.form
     if isinstance(data, str | os.PathLike):
         data = Paths([data])
     if isinstance(data, Paths) or (
         isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)
     ):
-        text = Text(find_files(data))
+        text = Text(_without_vocabularies(find_files(data)))
         reader = Reader(text, _format_of(text, options, bool(column) and not usual, usual), options)
         return Documents(reader, _schema_of(reader, column) if reader.has_columns else None)
     from aangel.data.frames import Frame
 
     if not (is_sparse(data) or is_frame(data) or hasattr(data, "__array__")):
-        data = list(data)
+        data = [" ".join(each) if _is_words(each) else each for each in data]
     if is_frame(data) or is_mappings(data):
         frame = Frame.of_any(data, None, options, "the data")
         if not column and all(map(_is_number, frame.table.schema.types)):
-            return Documents(as_matrix(np.column_stack(frame.table.columns)))
+            return _of_counts(frame, known.columns)
     elif (
         is_sparse(data)
         or (cells := np.array(data, object) if isinstance(data, list) else np.asarray(data)).ndim
@@ -75,6 +86,28 @@ def open_documents(
     else:
         frame, column = Frame.of_any(cells[:, None], None, options, "the data"), None
     return Documents(frame, _schema_of(frame, column))
+
+
+def _without_vocabularies(files: Sequence[Any]) -> Sequence[Any]:
+    """A folder of docword files has them too."""
+    kinds = [file.path.rpartition("/")[2].partition(".")[0] for file in files]
+    left_out = "vocab" if "docword" in kinds else None
+    return [file for file, kind in zip(files, kinds, strict=True) if kind != left_out]
+
+
+def _is_words(document: Any) -> bool:
+    return isinstance(document, list | tuple) and all(isinstance(each, str) for each in document)
+
+
+def _of_counts(frame: Any, known: Sequence[str] | None) -> Documents:
+    """Words match as they are written, unlike the names of other tables."""
+    table, names = frame.table, frame.table.column_names
+    if known:
+        if absent := sorted(set(known).difference(names)):
+            raise InputError(f"the data has no column for the words {listed(absent)}")
+        table, names = table.select(known), list(known)
+    is_named = names != [str(place) for place in range(len(names))]
+    return Documents(as_matrix(np.column_stack(table.columns)), words=names if is_named else None)
 
 
 def _is_number(kind: Any) -> bool:
@@ -138,12 +171,12 @@ def map_documents(
     data: Any,
     options: ReadingOptions,
     column: str | None,
-    usual: str | None,
-    width: int | None,
+    known: Shape,
 ) -> Iterator[Scored[R]]:
     """In order, on all cores. `function` also hears whether the rows came from text."""
-    source, schema = documents = open_documents(data, options, column, usual or "frame")
-    selection = schema and Selection(schema, labelled=False, ids=options.id or ())
+    source, schema, _ = documents = open_documents(data, options, column, known)
+    ids, width = options.id or known.ids, known.width
+    selection = schema and Selection(schema, False, ids, optional_ids=not options.id)
     if options.id and not selection:
         raise InputError("--id is for tables, but these documents have no named columns")
     if hasattr(source, "pieces"):
@@ -161,7 +194,9 @@ def map_documents(
                 from aangel.data.arrow import as_text
 
                 carried = {
-                    name: as_text(rows.columns[name], name).to_pylist() for name in options.id or ()
+                    name: as_text(rows.columns[name], name).to_pylist()
+                    for name in ids
+                    if name in rows.columns
                 }
                 rows = Tokeniser(documents.column).convert(rows).rows
             for first in range(0, rows.height, _BATCH_ROWS):

@@ -1,5 +1,7 @@
 """Tables of a user, an item and perhaps a value."""
 
+import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +9,24 @@ from aangel.base.errors import InputError
 from aangel.data.guess import Tables
 from aangel.data.options import ReadingOptions
 from aangel.data.roles import ROW_NUMBERS
-from aangel.data.schema import CATEGORY, FEATURE, IGNORED, LABEL, NUMBER, Column, Schema, listed
+from aangel.data.schema import (
+    CATEGORY,
+    FEATURE,
+    IGNORED,
+    LABEL,
+    NUMBER,
+    Column,
+    Schema,
+    listed,
+    plain_name,
+)
+from aangel.data.selection import Layout
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 
 NO_COLUMN = "none"
 _FLAGS = ("--user", "--item", "--value")
+_USUAL_NAME = re.compile(r"(user|item|customer|product|movie|book|song|u|i)(s|id|name)?|id|name")
+_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 
 
 def is_listed(data: Any) -> bool:
@@ -19,18 +34,44 @@ def is_listed(data: Any) -> bool:
     return not (as_paths(data) or is_frame(data) or is_mappings(data))
 
 
-def open_ratings(data: Any, options: ReadingOptions) -> Any:
-    """A reader or a frame."""
+def open_ratings(
+    data: Any, options: ReadingOptions, names: Sequence[str | None], training: bool = False
+) -> Any:
+    """A reader or a frame. `names` are those that its columns may have."""
     if paths := as_paths(data):
         reader = open_files(paths, options, "dense")
         if not reader.has_columns:
             raise InputError(
                 f"{reader.text} is {reader.form}; ratings need columns of users and items"
             )
+        known = [name for name in names if name and name != NO_COLUMN]
+        if reader.form != "parquet" and not options.header:
+            if _is_data(reader.layout(known)[0], known, training):
+                reader.options = dataclasses.replace(reader.options, header="no")
         return reader
     from aangel.data.frames import Frame
 
-    return Frame.of_any(data, None, options, "the data")
+    frame = Frame.of_any(data, None, options, "the data")
+    if training and is_listed(data) and frame.table.num_columns > len(_FLAGS) and not any(names):
+        raise InputError(
+            f"expected rows of a user, an item and perhaps a value; got {frame.table.num_columns} "
+            "columns. A matrix with a row for each user must be sparse"
+        )
+    return frame
+
+
+def _is_data(layout: Layout, known: Sequence[str], training: bool) -> bool:
+    """Whether what looks like a header is the first row. Ids are often words, as names are."""
+    names = [plain_name(name) for name in layout.names or ()]
+    if not names or any(map(_USUAL_NAME.fullmatch, names)) or {*map(plain_name, known)} & {*names}:
+        return False
+    if any(map(_NUMBER.fullmatch, layout.names or ())):
+        return [name for name in names if name] != [*map(str, range(sum(map(bool, names))))]
+    if layout.may_be_data and training:
+        raise InputError(
+            f"{layout.where}: is {listed(layout.names or ())} a header? Give --header yes or no"
+        )
+    return layout.may_be_data
 
 
 def rating_schema(
@@ -62,6 +103,12 @@ def rating_schema(
             f"{layout.where} needs a column each for users and items, but has "
             f"{listed(header.names)}; see --delimiter, --user and --item"
         )
+    for role, name, place in zip(("item", "user"), given, used * (len(used) > 1), strict=False):
+        if not name and plain_name(header.names[place]) in (role, f"{role}id"):
+            raise InputError(
+                f"{layout.where}: users come first and items second, but its columns are "
+                f"{listed(header.names)}; give --user and --item"
+            )
     columns = [Column(name, IGNORED) for name in header.names]
     for place, (role, kind) in zip(
         used, [(FEATURE, CATEGORY)] * 2 + [(LABEL, NUMBER)], strict=False

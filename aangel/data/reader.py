@@ -124,7 +124,10 @@ class Reader:
             return Layout(stream.name, file.schema.names, len(file.schema), partition), file
         delimiter = options.delimiter or DELIMITERS[self.form]
         dialect = sniff(stream, delimiter, options, names)
-        return dialect and (Layout(stream.name, dialect.names, dialect.width, partition), dialect)
+        if not dialect:
+            return None
+        layout = Layout(stream.name, dialect.names, dialect.width, partition)
+        return layout._replace(may_be_data=not dialect.over_values), dialect
 
     def _tables(
         self, stream: Stream, layout: Layout, details: Any, selection: Selection, span: Any

@@ -17,6 +17,8 @@ class Layout(NamedTuple):
     width: int
     partition: Sequence[str] = ()
     """Further columns, which its folders give."""
+    may_be_data: bool = False
+    """Whether its names are only words above other words."""
 
     def header(self) -> Header:
         own = self.names or [f"column{place + 1}" for place in range(self.width)]

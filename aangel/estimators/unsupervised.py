@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.base import ClusterMixin, TransformerMixin
 
 from aangel.base.arrays import Array
+from aangel.base.errors import InputError
 from aangel.data.sources import as_paths
 from aangel.estimators.base import Estimator
 
@@ -92,6 +93,10 @@ class ALS(_ChecksItsOwnInput, algorithm="als"):
     def score(self, X: Any, y: Any = None) -> float:
         """R² for ratings, and otherwise the NDCG of the top ten."""
         found = self.evaluate(X, y)
+        if not found.keys() & {"r2", "ndcg"}:
+            raise InputError(
+                "the model knows none of these users; shuffle the pairs before a split"
+            )
         return found["r2"] if "r2" in found else found["ndcg"]
 
 

@@ -1,5 +1,6 @@
 """The user's own ids for users or items: all integers, or else text."""
 
+import datetime
 import functools
 import re
 from collections.abc import Mapping, Sequence
@@ -14,6 +15,7 @@ from aangel.data.converter import category_keys
 from aangel.data.schema import Schema
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
+_WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
 
 
 def typed(texts: Sequence[str]) -> Array:
@@ -30,11 +32,18 @@ def typed(texts: Sequence[str]) -> Array:
 
 def spelled(ids: Any) -> list[str]:
     """As a file would have them: 7.0 is 7."""
-    each = ids.tolist() if isinstance(ids, np.ndarray) else ids
-    return [
-        str(int(one) if isinstance(one, float | np.floating) and one.is_integer() else one).strip()
-        for one in each
-    ]
+    return [*map(_spelling, ids.tolist() if isinstance(ids, np.ndarray) else ids)]
+
+
+def _spelling(one: Any) -> str:
+    if isinstance(one, bool | np.bool_):
+        return str(one).lower()
+    if isinstance(one, datetime.datetime):
+        return str(one).removesuffix(" 00:00:00")
+    if isinstance(one, float | np.floating) and one.is_integer():
+        return str(int(one))
+    text = str(one).strip()
+    return text.partition(".")[0] if "." in text and _WHOLE.fullmatch(text) else text
 
 
 class Ids:

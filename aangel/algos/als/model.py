@@ -1,17 +1,20 @@
 """Fitted factors, with the user's ids and what each user has seen."""
 
 import functools
+import math
+import reprlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from aangel.algos import metrics
-from aangel.algos.algorithm import Model, wanted_of
+from aangel.algos.algorithm import Model, require_sound, wanted_of
 from aangel.algos.als.ids import Ids
 from aangel.algos.als.objective import ITEMS, SIDE_NAMES, SIDES, USERS, Objective
 from aangel.algos.als.pairs import Pairs, read_pairs, read_users
 from aangel.algos.als.ranking import Barred, Catalogue, ranking_metrics
+from aangel.algos.labels import as_numbers
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.options import integer
@@ -38,12 +41,8 @@ class AlsModel(Model):
         self._seen_starts, self._seen = starts, seen = arrays["seen_starts"], arrays["seen"]
         shapes = [(len(each) + 1, self._objective.width) for each in self._ids]
         fits = [each.shape for each in self._rows] == shapes and len(starts) == shapes[USERS][0] + 1
-        if (
-            not fits
-            or (np.diff(starts, prepend=0) < 0).any()
-            or seen.max(initial=0) >= len(self.item_ids_)
-        ):
-            raise InputError("the model is damaged: its arrays do not fit each other")
+        require_sound(fits and starts[-1] == len(seen) and seen.dtype == np.uint32, starts)
+        require_sound(seen.max(initial=0) < len(self.item_ids_))
 
     @property
     def user_factors_(self) -> Array:
@@ -95,7 +94,7 @@ class AlsModel(Model):
         """For the top ten, the wanted items are those with a value above 0, or the mean rating."""
         parts = [each[:3] for each in self._pairs(features, reading, valued=labels is None)]
         pairs = Pairs._make([*map(np.concatenate, zip(*parts, strict=True)), {}])
-        values = pairs.values if labels is None else np.asarray(labels, np.float64)
+        values = pairs.values if labels is None else as_numbers(np.asarray(labels), "y")
         if values.shape != pairs.users.shape or not len(values):
             raise InputError(
                 f"expected pairs and their values; got {len(pairs.users):,} and {len(values):,}"
@@ -116,7 +115,9 @@ class AlsModel(Model):
         wanted = (values > self._objective.mean) & (pairs.users < len(self.user_ids_))
         if wanted.any():
             users, owners = np.unique(pairs.users[wanted], return_inverse=True)
-            found |= ranking_metrics(owners, pairs.items[wanted], *self._best(users, _RANKED, True))
+            unknown = (items := pairs.items[wanted]) == len(self.item_ids_)
+            items[unknown] += np.arange(unknown.sum())  # Each is a miss of its own.
+            found |= ranking_metrics(owners, items, *self._best(users, _RANKED, True))
         return found
 
     def prediction_columns(self) -> list[str]:
@@ -152,8 +153,8 @@ class AlsModel(Model):
         return self._description["objective"], []
 
     def keyed_rows(self, schema: Schema | None, order: Sequence[int]) -> list[Array]:
-        """The side, key and row of each id, for training on a table with this schema or a
-        matrix."""
+        """The side, key, row and number of ratings of each id, for training on a table with this
+        schema or a matrix."""
         if not schema and any(
             each.values.dtype == object or each.values[0] < 0 for each in self._ids
         ):
@@ -164,7 +165,12 @@ class AlsModel(Model):
         ]
         sides = np.array(SIDES, np.int32).repeat([*map(len, keys)])
         rows = np.concatenate([each[:-1] for each in self._rows])
-        return [sides, np.concatenate([each.astype(np.uint64) for each in keys]), rows]
+        counts = (
+            np.diff(self._seen_starts[:-1]),
+            np.bincount(self._seen, minlength=len(keys[ITEMS])),
+        )
+        all_keys = np.concatenate([each.astype(np.uint64) for each in keys])
+        return [sides, all_keys, rows, np.concatenate(counts).astype(np.float32)]
 
     def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
         fixed = {name: getattr(self._objective, name) for name in ("implicit", "factors")}
@@ -246,9 +252,7 @@ class AlsModel(Model):
     def _folded(self, items: Any, values: Any) -> tuple[Array, Array]:
         objective, places = self._objective, self._ids[ITEMS].places(_listed(items))
         given = (
-            np.ones(len(places))
-            if values is None
-            else np.atleast_1d(np.asarray(values, np.float64))
+            np.ones(len(places)) if values is None else as_numbers(np.atleast_1d(values), "values")
         )
         if (
             given.shape != places.shape
@@ -267,11 +271,22 @@ class AlsModel(Model):
         )
         entries = (np.array([0, len(seen)]), seen, objective.terms(merged))
         row = objective.blank_rows(USERS, 1)
-        objective.solve(USERS, entries, self._rows[ITEMS], self._gram, 2 * objective.width, row)
+        steps = 2 * objective.width
+        if not math.isfinite(
+            objective.solve(USERS, entries, self._rows[ITEMS], self._gram, steps, row)
+        ):
+            raise InputError(f"the values are too large: they reach {np.abs(given).max():g}")
         return row, seen
 
 
 def _listed(ids: Any) -> Any:
     if np.isscalar(ids):
         return [ids]
-    return np.asarray(ids) if hasattr(ids, "__array__") else list(ids)
+    each = (
+        np.asarray(ids)
+        if hasattr(ids, "__array__")
+        else np.array(list(ids) if isinstance(ids, Iterable) else ids, object)
+    )
+    if each.ndim > 1 or ids is None:
+        raise InputError(f"expected an id or a list of ids; got {reprlib.repr(ids)}")
+    return np.atleast_1d(each)

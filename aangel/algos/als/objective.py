@@ -37,6 +37,7 @@ class Objective(NamedTuple):
             rows[:, self._fixed(side)] = 1
         return rows
 
+    @np.errstate(over="ignore")  # The loss then shows it.
     def terms(self, values: Array) -> Array:
         """The values as the kernel takes them."""
         if not self.implicit:

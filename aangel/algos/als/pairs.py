@@ -7,6 +7,7 @@ import numpy as np
 
 from aangel.algos.als.ids import Ids
 from aangel.algos.als.objective import ITEMS, USERS
+from aangel.algos.labels import as_numbers
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.batches import Feed, Wanted
@@ -44,7 +45,7 @@ def read_pairs(
         if table.ndim != 2 or table.shape[1] < 2:
             raise InputError(f"expected pairs of a user and an item; got shape {table.shape}")
         values = (
-            table[:, 2].astype(float)
+            as_numbers(table[:, 2], "the values")
             if valued and table.shape[1] > 2
             else np.full(len(table), np.nan)
         )
@@ -55,7 +56,7 @@ def read_pairs(
 def _of_table(
     data: Any, options: ReadingOptions, columns: Sequence[str | None], ids: Sequence[Ids]
 ) -> Iterator[Pairs]:
-    source = open_ratings(data, options)
+    source = open_ratings(data, options, columns)
     schema, order = rating_schema(source, [None] * len(columns), columns)
     known = [each.keys(schema, place) for each, place in zip(ids, order, strict=True)]
     wanted = Wanted(options, NUMBER if schema.having(LABEL) else None, ids=True)
@@ -73,7 +74,7 @@ def read_users(
     data: Any, options: ReadingOptions, columns: Sequence[str | None], ids: Ids
 ) -> Iterator[tuple[Array, Array]]:
     """Each as it is written, and its place."""
-    source = open_ratings(data, options)
+    source = open_ratings(data, options, columns[:1])
     schema, _ = rating_schema(source, [None], columns[:1])
     known, name = ids.keys(schema, 0), schema.features[0].name
     wanted = Wanted(ReadingOptions(id=[name]), ids=True)

@@ -11,6 +11,7 @@ from aangel.algos.als.objective import ITEMS, SIDE_NAMES, SIDES, USERS, Objectiv
 from aangel.algos.als.options import AlsOptions
 from aangel.algos.als.ratings import Ratings, Rearrangement
 from aangel.algos.als.survey import Survey
+from aangel.algos.als.warm_start import WarmStart
 from aangel.base.arrays import Array
 from aangel.base.errors import JobError
 from aangel.data.converter import category_keys
@@ -65,6 +66,7 @@ class Factorisation:
         self.gram: Any = None
         """Of the side that was solved last."""
         self.records: list[dict[str, float]] = []
+        self._warm: WarmStart | None = None
 
     async def start(self, survey: Survey) -> dict[str, Any]:
         worker, objective = self._worker, self._objective
@@ -77,11 +79,8 @@ class Factorisation:
         for side, table in enumerate(self._tables):
             await table.run(first_rows, side, objective, worker.seed)
         if INITIAL_MODEL in worker.inputs:
-            async for sides, keys, rows in worker.slices(INITIAL_MODEL):
-                for side, table in enumerate(self._tables):
-                    await table.push(keys[sides == side], rows[sides == side])
-            for table in self._tables:
-                await table.clock()
+            self._warm = WarmStart(worker, objective)
+            await self._warm.load(self._tables, self._sides)
         gram = np.zeros((objective.width, objective.width))
         for ratings in self._sides[ITEMS].skim():
             gram += await worker.compute(
@@ -129,11 +128,12 @@ class Factorisation:
         table = self._tables[side]
         blocks = self._sides[side]
         loss, gram = 0.0, np.zeros_like(self.gram)
+        pulling = self._warm.whole_gram(side, self.gram) if self._warm else self.gram
         pulls = (
             (each, table.stream(each.own), self._tables[1 - side].stream(each.others))
             for each in blocks
         )
-        for current, _ in itertools.pairwise(itertools.chain(pulls, [None])):
+        for place, (current, _) in enumerate(itertools.pairwise(itertools.chain(pulls, [None]))):
             assert current
             (own, block, _), coming, others = current
             rows: Array = await coming
@@ -142,11 +142,13 @@ class Factorisation:
                 stop = len(rows) if ready == len(others.values) else block.rows_within(ready, done)
                 entries = (block.starts[done : stop + 1], block.columns, block.values)
                 work = objective.width * (block.starts[stop] - block.starts[done])
-                arguments: Any = (side, entries, others.values, self.gram, _STEPS, rows[done:stop])
+                arguments: Any = (side, entries, others.values, pulling, _STEPS, rows[done:stop])
                 loss, done = (
                     loss + await worker.compute(objective.solve, *arguments, work=work),
                     stop,
                 )
+            if self._warm:
+                await worker.compute(self._warm.hold_back, side, place, rows, work=rows.size)
             gram += await worker.compute(objective.gram, rows, work=rows.size)
             await table.push(own, rows, copy=False)
         await table.clock()

@@ -17,7 +17,7 @@ from aangel.base.simd import WIDTH, Vector
 CHUNK = 512
 """Rows that stay in the cache while each group goes by."""
 _TOGETHER, _AHEAD = 8, 24
-_ROUNDING = 1e-5
+ROUNDING = 1e-5
 """Bounds allow this much, relative to the terms of a distance, so that they change no result."""
 
 
@@ -99,7 +99,7 @@ def distances(
 @helper
 def _root(distance: Any, sparse_square: Any, side: int) -> Any:
     """A bound from above or below. A centre's own square is within twice each of these two."""
-    slack = np.float32(_ROUNDING * side) * (abs(distance) + sparse_square)
+    slack = np.float32(ROUNDING * side) * (abs(distance) + sparse_square)
     return np.float32(math.sqrt(max(distance + slack, np.float32(0))))
 
 

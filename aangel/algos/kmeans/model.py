@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aangel.algos.algorithm import Model, merged_vocabulary, wanted_of
+from aangel.algos.algorithm import Model, merged_vocabulary, require_sound, wanted_of
 from aangel.algos.kmeans.centres import nonzero_cells, table_name
 from aangel.algos.kmeans.options import GIVEN
 from aangel.algos.kmeans.panels import Nearest, Panel, panel_width
-from aangel.algos.kmeans.points import Layout, Points
+from aangel.algos.kmeans.points import Layout, Points, too_large
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.keymap import KeyMap
@@ -38,15 +38,9 @@ class KMeansModel(Model):
         """The weight of each cluster's training rows."""
         self.inertia_: float = self.history_[-1]["inertia"]
         self._rows = rows = Rows(arrays["starts"], arrays["ids"], arrays["values"], NO_WEIGHTS)
-        fits = rows.height == len(self.sizes_) > 0 and len(arrays["means"]) == len(
-            arrays["dense_ids"]
-        )
-        if (
-            not fits
-            or (np.diff(rows.starts, prepend=0) < 0).any()
-            or not rows.starts[-1] == len(rows.ids) == len(rows.values)
-        ):
-            raise InputError("the model is damaged: its arrays do not fit each other")
+        require_sound(rows.height == len(self.sizes_) > 0, rows.starts)
+        require_sound(len(arrays["means"]) == len(arrays["dense_ids"]))
+        require_sound(rows.starts[-1] == len(rows.ids) == len(rows.values))
 
     @functools.cached_property
     def ids_(self) -> Array:
@@ -171,7 +165,7 @@ class KMeansModel(Model):
         for panel in panels:
             panel.assign(points, nearest)
         if not np.isfinite(nearest.distances).all():
-            raise InputError("the features are too large: their squares pass 3.4e38")
+            raise too_large("features")
         return nearest
 
 
@@ -186,7 +180,7 @@ async def collect(outcome: Outcome, initial: Model | None) -> KMeansModel:
     result = outcome.results[0]
     arrays = result["arrays"]
     description = result["description"]
-    count = len(result["arrays"]["sizes"])
+    count = len(arrays["sizes"])
     cells = []
     for first in result["firsts"]:
         parts = await outcome.ask(nonzero_cells, [table_name(first)])

@@ -2,7 +2,8 @@
 
 The features that many rows have are dense, and are measured from their means. Their differences
 from a centre are squared one by one, so close clusters far from the origin stay distinct. The
-others are sparse, and go through |x|² - 2 x·c + |c|².
+others are sparse, and go through |x|² - 2 x·c + |c|². That form loses small differences beside
+large values, so a few rare features with the largest values are dense too.
 """
 
 import math
@@ -12,12 +13,17 @@ from typing import NamedTuple
 import numpy as np
 
 from aangel.base.arrays import F32, F64, I64, U32, U64, Array, F32Matrix
+from aangel.base.errors import InputError
 from aangel.base.kernel import helper, kernel
 from aangel.base.keymap import KeyMap
 from aangel.data.rows import Rows
 from aangel.program import Worker
 
-_DENSE_SHARE = 0.25
+_DENSE_SHARE, _MOST_RARE_DENSE, _FAR_LARGER = 0.25, 32, 100
+
+
+def too_large(what: str) -> InputError:
+    return InputError(f"the {what} are too large: their squares pass 3.4e38")
 
 
 class Points(NamedTuple):
@@ -67,7 +73,7 @@ class Layout:
         def tally(rows: Rows) -> tuple[Array, Array]:
             values = rows.values if len(rows.values) else np.ones(len(rows.ids))
             numbers, gaps = seen.add(rows.ids), np.isnan(values)
-            terms = (values != 0, gaps, np.where(gaps, 0, values))
+            terms = (values != 0, gaps, known := np.where(gaps, 0, values), np.abs(known))
             return seen.keys, np.array(
                 [np.bincount(numbers, each, len(seen) + 1) for each in terms]
             )
@@ -75,11 +81,15 @@ class Layout:
         seen = KeyMap()
         keys, sums = await worker.compute(tally, sample.sparse())
         common = keys[sums[0, :-1] >= _DENSE_SHARE * sample.height].astype(np.uint64)
-        candidates = np.unique(np.concatenate(await worker.gather(common)))
+        large = keys[_largest(sums[3, :-1] / np.maximum(1, sums[0, :-1]))].astype(np.uint64)
+        common, large = map(np.concatenate, zip(*await worker.gather((common, large)), strict=True))
+        candidates = np.union1d(common, large)
         own = sums[:, seen.find(candidates).clip(max=len(seen))]
-        (present, gaps, totals), rows = await worker.reduce((own, sample.height))
+        (present, gaps, totals, sizes), rows = await worker.reduce((own, sample.height))
         chosen = present >= _DENSE_SHARE * rows
-        means = totals / np.maximum(1, rows - gaps)
+        means = chosen * totals / np.maximum(1, rows - gaps)
+        rare = np.flatnonzero(np.isin(candidates, large) & ~chosen)
+        chosen[rare[np.argsort(-sizes[rare], kind="stable")[:_MOST_RARE_DENSE]]] = True
         return cls(candidates[chosen], means[chosen].astype(np.float32))
 
     def points(self, rows: Rows, learn: bool) -> Points:
@@ -102,6 +112,14 @@ class Layout:
         return points._replace(
             columns=points.columns[used].copy(), values=points.values[used].copy()
         )
+
+
+def _largest(sizes: Array) -> Array:
+    """The places of all, if they are few, and else of some that are far above the usual."""
+    if len(sizes) <= _MOST_RARE_DENSE:
+        return np.arange(len(sizes))
+    places = np.argpartition(-sizes, _MOST_RARE_DENSE)[:_MOST_RARE_DENSE]
+    return np.asarray(places[sizes[places] > _FAR_LARGER * np.median(sizes)])
 
 
 @helper

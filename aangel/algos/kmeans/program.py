@@ -11,7 +11,7 @@ from aangel.algos.kmeans import kernels
 from aangel.algos.kmeans.centres import Centres
 from aangel.algos.kmeans.options import GIVEN, PLUS_PLUS, KMeansOptions
 from aangel.algos.kmeans.panels import Nearest, Panel
-from aangel.algos.kmeans.points import Layout, Points
+from aangel.algos.kmeans.points import Layout, Points, too_large
 from aangel.algos.kmeans.seeding import Seeding
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
@@ -21,7 +21,6 @@ from aangel.data.rows import Rows
 from aangel.program import Stored, Worker
 
 _MOST_BOUNDS_PER_ENTRY, _BOUNDS_ALWAYS_KEPT = 2, 64
-_ROUNDING = 1e-5
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +41,8 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         return own
     if (found := np.count_nonzero(sizes)) < options.n_clusters:
         message = (
-            f"only {found:,} of the {options.n_clusters:,} clusters have rows; the rows may repeat"
+            f"only {found:,} of the {options.n_clusters:,} clusters have rows; the rows may "
+            "repeat, or differ only past the seven digits of float32"
         )
         worker.report("warning", message=message)
     return own | {
@@ -54,6 +54,11 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
             "sizes": sizes[: options.n_clusters] * arguments["weight_unit"],
         },
     }
+
+
+def _farthest_unequal(distances: Array) -> Array:
+    """Places, from the farthest. Equal distances may be copies of one row, so only one counts."""
+    return np.unique(-distances, return_index=True)[1]
 
 
 class Clustering:
@@ -90,7 +95,7 @@ class Clustering:
         if rows < count:
             raise InputError(f"{count:,} clusters need as many rows with a weight; got {rows:,.0f}")
         if not squares < np.inf:
-            raise InputError("the features are too large: their squares pass 3.4e38")
+            raise too_large("features")
         self.data, self._variance = {"rows": int(rows)}, squares / weight
         self._work = data.entries / worker.lanes
         self.centres = Centres(worker, self.layout, count)
@@ -194,7 +199,8 @@ class Clustering:
         points, distances = await self._compute(self._farthest, len(empty))
         lanes = await worker.gather(distances)
         everyone = np.concatenate(lanes)
-        ranks = np.argsort(-everyone, kind="stable").argsort()
+        ranks, distinct = np.full(len(everyone), len(empty)), _farthest_unequal(everyone)
+        ranks[distinct] = np.arange(len(distinct))
         own = ranks[sum(map(len, lanes[: worker.rank])) :][: len(distances)]
         chosen = np.flatnonzero(own < len(empty))
         await self.centres.place(points.take(chosen), empty[own[chosen]])
@@ -212,11 +218,11 @@ class Clustering:
         parts, distances = [], []
         for points, nearest in zip(self._blocks.skim(), self._nearest, strict=True):
             # A row that is alone with its centre, or on it but for rounding, would gain nothing.
-            least = _ROUNDING * points.squares + _ROUNDING**2 * self._variance
+            least = kernels.ROUNDING * points.squares + kernels.ROUNDING**2 * self._variance
             rows = np.flatnonzero(
                 (nearest.distances > least) & (self._found[nearest.centres] > points.weights)
             )
-            rows = rows[np.argsort(-nearest.distances[rows], kind="stable")[:count]]
+            rows = rows[_farthest_unequal(nearest.distances[rows])[:count]]
             parts.append(points.take(rows))
             distances.append(nearest.distances[rows])
         return Points.joined(parts), np.concatenate(distances)
@@ -237,7 +243,7 @@ class Clustering:
     def _note(self, step: int, inertia: float) -> None:
         """A pass measures the centres that the one before it left."""
         if not math.isfinite(inertia):
-            raise InputError("the given centres are too large: their squares pass 3.4e38")
+            raise too_large("given centres")
         if step:
             self.records.append({"iteration": step, "inertia": inertia * self._unit})
             if self._worker.rank == 0:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aangel.algos.algorithm import Model, merged_vocabulary, wanted_of
+from aangel.algos.algorithm import Model, merged_vocabulary, require_sound, wanted_of
 from aangel.algos.lda.corpus import whole_counts
 from aangel.algos.lda.inference import infer
 from aangel.algos.lda.program import WORD_TOPICS, all_rows
@@ -17,7 +17,7 @@ from aangel.base.keymap import KeyMap
 from aangel.data import vocabulary
 from aangel.data.batches import Scored
 from aangel.data.block import without_repeats
-from aangel.data.documents import map_documents
+from aangel.data.documents import Shape, map_documents
 from aangel.data.rows import NO_IDS, Rows
 from aangel.data.words import word_keys
 from aangel.program import Counts, Outcome
@@ -34,12 +34,12 @@ class LdaModel(Model):
         self._keys, self._topics = arrays["keys"], int(self.options["n_topics"])
         self._counts = starts, cells = Counts(arrays["starts"], arrays["cells"])
         fits = len(starts) == len(self._keys) + 1 and cells.shape == (starts[-1], 2)
-        if (
-            not fits
-            or (np.diff(starts, prepend=0) < 0).any()
-            or not 0 <= cells.min() <= cells[:, 0].max() < self._topics
-        ):
-            raise InputError("the model is damaged: its arrays do not fit each other")
+        require_sound(
+            fits and len(cells) and min(self.options["alpha"], self.options["eta"]) > 0, starts
+        )
+        require_sound(0 <= cells.min() <= cells[:, 0].max() < self._topics)
+        self.columns: list[str] | None = description["columns"]
+        """Those of the frame of counts that it was trained on, if it was."""
         self.log_likelihood_: float = self.history_[-1]["log_likelihood"]
         """The collapsed joint of the training words and their topics, per token."""
 
@@ -159,8 +159,9 @@ class LdaModel(Model):
             )
 
         text = reading.pop("text", None)
-        facts = (text or self.options["text"], self.form, self.width)
-        return map_documents(known_only, documents, wanted_of(reading).options, *facts)
+        shape = Shape(self.form or "frame", self.width, self.columns, self._description["ids"])
+        options = wanted_of(reading).options
+        return map_documents(known_only, documents, options, text or self.options["text"], shape)
 
     def _infer(self, rows: Rows, counts: Array, held_out: Array) -> tuple[Array, float]:
         shares = np.empty((rows.height, self._topics))
@@ -208,11 +209,7 @@ async def collect(
                 spelled["category_keys"].tolist(), vocabulary.spellings(spelled), strict=True
             )
         elif names:
-            if keys.max() >= len(names):
-                raise InputError(
-                    f"the vocabulary ends at id {len(names) - 1:,}, before {keys.max():,}"
-                )
-            words = dict(enumerate(names))
+            words |= enumerate(names)
         texts = np.array(
             [words.get(key, str(key)) for key in keys.tolist()] if words else [], object
         )

@@ -13,6 +13,7 @@ from aangel.algos.lda.options import LdaOptions
 from aangel.algos.lda.sampler import CHUNK, COUNTS, LENGTH, START, WAY
 from aangel.algos.lda.vocabulary import Filter, Vocabulary
 from aangel.base.arrays import I64, Array, Scratch
+from aangel.base.errors import InputError
 from aangel.base.simd import aligned_zeros, padded
 from aangel.program import Counts, Part, Rotation, Worker
 
@@ -51,6 +52,10 @@ class Sampling:
         data = await worker.open("train")
         for rows, _ in await data.load_rows():
             await corpus.add(rows)
+        if (largest := corpus.known.keys.max(initial=0)) >= (arguments["named"] or math.inf):
+            raise InputError(
+                f"the vocabulary ends at id {arguments['named'] - 1:,}, before {largest:,}"
+            )
         earlier = (
             [each async for each in worker.slices(INITIAL_MODEL)] if arguments["initial"] else []
         )
@@ -188,6 +193,9 @@ class Sampling:
         for counts, times in await self._table.run(counts_of_counts):
             cells.update(dict(zip(counts.tolist(), times.tolist(), strict=True)))
         sizes, prior = (await self._sizes.pull())[0].tolist(), eta * self._words
+        await (
+            self._worker.barrier()
+        )  # Under SSP, a lane that went on would change what others read.
         terms = [
             times * (math.lgamma(count + eta) - math.lgamma(eta)) for count, times in cells.items()
         ]

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.algorithm import require_sound
 from aangel.algos.linear.memory import recall
 from aangel.algos.linear.options import BATCH_SOLVERS
 from aangel.algos.linear.scoring import Scorer
@@ -29,8 +30,9 @@ class LinearModel(SupervisedModel):
         """A row for each of `feature_ids_`, and a column for each output."""
         outputs = len(self._classes) if self._classes and len(self._classes) > 2 else 1
         shapes = [arrays[name].shape for name in ("weights", "intercepts", "fills")]
-        if shapes != [(len(arrays["ids"]), outputs), (outputs,), arrays["fill_ids"].shape]:
-            raise InputError("the model is damaged: its arrays do not fit each other")
+        require_sound(
+            shapes == [(len(arrays["ids"]), outputs), (outputs,), arrays["fill_ids"].shape]
+        )
         self.optimizer_: str = description["optimizer"]
 
     @property

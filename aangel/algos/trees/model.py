@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from aangel.algos.algorithm import Model, merged_vocabulary, wanted_of
+from aangel.algos.algorithm import Model, merged_vocabulary, require_sound, wanted_of
 from aangel.algos.supervised_model import SupervisedModel, probabilities
 from aangel.algos.trees.ensemble import Ensemble, joined
 from aangel.algos.trees.features import Features
@@ -36,8 +36,7 @@ class TreeModel(SupervisedModel):
         super().__init__(description, arrays)
         self.trees_ = trees = Ensemble(*(arrays[name] for name in Ensemble._fields))
         self._base, self._loss = np.array(description["base"]), description["loss"]
-        if not _is_sound(trees, len(self._base)):
-            raise InputError("the model is damaged: its arrays do not fit each other")
+        require_sound(_is_sound(trees, len(self._base)))
         self._share = 1 if self._loss else 1 / len(trees.roots)
         """Of each tree's values. A forest, which has no loss, takes their mean."""
 
