@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint soak bench docs clean
+.PHONY: demo test engines lint soak bench docs clean
 
 demo: .venv/base
 	$(BIN)/python examples/make_clicks.py build/demo
@@ -12,8 +12,12 @@ demo: .venv/base
 test: .venv/test
 	SCIPY_ARRAY_API=1 $(BIN)/pytest -n 2 --dist loadfile
 
-soak: .venv/test
+engines: .venv/engines build/hadoop
+	tests/engines/confined.sh $(BIN)/pytest tests/engines
+
+soak: .venv/engines build/hadoop
 	$(BIN)/pytest -m soak
+	tests/engines/confined.sh $(BIN)/pytest -m soak tests/engines
 
 lint: .venv/lint
 	$(BIN)/ruff check
@@ -37,6 +41,10 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
-.venv/test .venv/lint .venv/bench: pyproject.toml | $(BIN)/python
+build/hadoop: tests/engines/hadoop.xml
+	mvn --batch-mode --quiet --file $< dependency:copy-dependencies -DoutputDirectory=$(abspath $@)
+	@touch $@
+
+.venv/test .venv/engines .venv/lint .venv/bench: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --editable ".[$(@F)]"
 	@touch $@ .venv/base

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from aangel.base.errors import AangelError, InputError, JobError
+from aangel.base.errors import AangelError, InputError, JobError, needing_extras
 from aangel.base.version import __version__
 
 if TYPE_CHECKING:
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     )
     from aangel.estimators.unsupervised import ALS, LDA, KMeans
     from aangel.launch.cluster import EmbeddedCluster, LocalCluster
+    from aangel.launch.ray import RayCluster as RayCluster
     from aangel.launch.remote_clusters import RunningCluster, SSHCluster
+    from aangel.launch.spark import SparkCluster as SparkCluster
 
 # Imported on first use, so that each process loads only what its role needs.
 _HOMES = {
@@ -39,10 +41,13 @@ _HOMES = {
     "LDA": "estimators.unsupervised",
     "EmbeddedCluster": "launch.cluster",
     "LocalCluster": "launch.cluster",
+    "RayCluster": "launch.ray",
+    "SparkCluster": "launch.spark",
     "RunningCluster": "launch.remote_clusters",
     "SSHCluster": "launch.remote_clusters",
 }
 
+# Without the clusters that need an extra, so that `from aangel import *` works without it.
 __all__ = [
     "ALS",
     "LDA",
@@ -72,7 +77,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'aangel' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"aangel.{_HOMES[name]}"), name)
+    with needing_extras():
+        return getattr(importlib.import_module(f"aangel.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

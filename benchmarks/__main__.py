@@ -9,6 +9,7 @@ from benchmarks import (
     clustering,
     inputs,
     link,
+    mllib,
     prediction,
     recommending,
     recovery,
@@ -65,6 +66,12 @@ BENCHMARKS = {
     "lda-samplers": topics.samplers,
     "lda-groups": topic_groups.sixteen_workers,
     "spark": training.spark,
+    "mllib-logistic": mllib.logistic,
+    "mllib-gbdt": mllib.gbdt,
+    "mllib-forest": mllib.forest,
+    "mllib-kmeans": mllib.kmeans,
+    "mllib-als": mllib.als,
+    "mllib-lda": mllib.lda,
 }
 
 

@@ -44,6 +44,8 @@ class _Process:
 
 
 class _Host:
+    replaceable = False
+
     def __init__(self, name, network, listeners, compute):
         self.name, self.lost, self.processes = name, None, {}
         self._network, self._listeners, self._compute = network, listeners, compute

@@ -72,6 +72,12 @@ class SupervisedModel(Model):
             raise InputError(f"this {self.algorithm} model gives no probabilities; {cause}")
         return self._probabilities(self._all_scores(features, reading))
 
+    def classify(self, features: Any, **reading: Any) -> list[Array]:
+        """From one pass: the predictions, a row of scores for each, and any probabilities."""
+        scores = self._all_scores(features, reading)
+        chances = [self._probabilities(scores)] if self._gives_probabilities else []
+        return [self._predictions(scores), scores, *chances]
+
     def evaluate(
         self, features: Any, labels: Any = None, drop_missing_labels: bool = False, **reading: Any
     ) -> dict[str, float]:

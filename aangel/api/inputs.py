@@ -12,7 +12,7 @@ from aangel.algos.supervised import SupervisedOptions
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
 from aangel.data.rows import NO_WEIGHTS
-from aangel.data.sources import as_paths
+from aangel.data.sources import as_paths, is_elsewhere
 from aangel.launch.inputs import Input, as_pair
 from aangel.launch.intake import Intake, height_of
 
@@ -99,10 +99,11 @@ class Inputs:
             self.classes = fixed
 
     def add(self, name: str, features: Any, found: Any, weights: Any) -> None:
-        if as_paths(features):
+        if is_elsewhere(features):
             if found is not None or weights is not None:
+                what = "files" if as_paths(features) else "tables on a cluster"
                 raise InputError(
-                    "files bring their own labels and weights; give no y or sample_weight"
+                    f"{what} bring their own labels and weights; give no y or sample_weight"
                 )
             self.named[name] = self.intake.add(name, features)
             return

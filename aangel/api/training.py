@@ -49,6 +49,9 @@ class Training:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
         if not isinstance(cluster, Cluster | None):
             raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
+        if cluster := cluster or _cluster_holding(features):
+            features = cluster.adopt(features)
+            valid = cluster.adopt(valid) if self._algorithm.takes == "labelled" else valid
         given, self._held_out = Given(features, labels, sample_weight, initial), None
         if self._algorithm.takes == "labelled":
             prepared = labelled(chosen, given, self._algorithm.raw, valid, classes)
@@ -105,6 +108,19 @@ class Training:
 def _warn(event: dict[str, Any]) -> None:
     if event["kind"] == "warning":
         warnings.warn(event["message"], RuntimeWarning, stacklevel=1)
+
+
+def _cluster_holding(data: Any) -> Cluster | None:
+    """A Spark DataFrame or a Ray Dataset is trained on where it is."""
+    if type(data).__module__.startswith("pyspark.sql"):
+        from aangel.launch.spark import SparkCluster
+
+        return SparkCluster(data.sparkSession)
+    if type(data).__module__.startswith("ray.data"):
+        from aangel.launch.ray import RayCluster
+
+        return RayCluster()
+    return None
 
 
 def _embedded(useful_lanes: int, threads: int | None) -> Cluster:

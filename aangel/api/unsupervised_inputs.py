@@ -24,7 +24,7 @@ from aangel.data.ratings import open_ratings, rating_schema
 from aangel.data.reader import Reader
 from aangel.data.rows import Rows
 from aangel.data.schema import LABEL
-from aangel.data.sources import as_paths
+from aangel.data.sources import as_paths, is_elsewhere
 from aangel.data.streams import Stream
 from aangel.data.text import Text
 from aangel.launch.inputs import Input
@@ -51,9 +51,11 @@ def points(options: KMeansOptions, given: Given) -> Prepared:
     earlier = (not initial.schema, initial.schema, initial.width, initial.form) if initial else ()
     intake = Intake(reading, False, False, *earlier)
     intake.label_first = options.format == "dense"
-    if as_paths(features) and given.weights is not None:
-        raise InputError("files bring their own weights; give --weight, not sample_weight")
-    weights, unit = checked_weights(given.weights, 0 if as_paths(features) else height_of(features))
+    if is_elsewhere(features) and given.weights is not None:
+        raise InputError("this data brings its own weights; give --weight, not sample_weight")
+    weights, unit = checked_weights(
+        given.weights, 0 if is_elsewhere(features) else height_of(features)
+    )
     named = {"train": intake.add("train", features, None, weights)}
     facts, arrays = initial.recall() if initial else (None, [])
     if not initial and not (isinstance(options.init, str) and options.init in SEEDINGS):
@@ -64,7 +66,7 @@ def points(options: KMeansOptions, given: Given) -> Prepared:
         {
             "options": chosen,
             "weight_unit": unit,
-            "in_memory": not as_paths(features),
+            "in_memory": not is_elsewhere(features),
             **intake.facts(),
         },
         facts,

@@ -1,7 +1,10 @@
 """Errors that reach the user. The class says whose fault it is."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+
+_EXTRAS = {"pyspark": "spark", "ray": "ray"}
 
 
 class AangelError(Exception):
@@ -14,6 +17,19 @@ class InputError(AangelError, ValueError):
 
 class JobError(AangelError, RuntimeError):
     """A job failed for a reason other than its input. The command line exits with status 1."""
+
+
+@contextlib.contextmanager
+def needing_extras() -> Iterator[None]:
+    """Around imports of libraries that a plain install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if not (extra := _EXTRAS.get(error.name or "")):
+            raise
+        raise ModuleNotFoundError(
+            f"{error}; pip install 'aangel[{extra}]'", name=error.name
+        ) from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

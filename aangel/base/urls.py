@@ -67,4 +67,6 @@ def _cause(url: str, error: Exception) -> str:
     for secret in _SECRETS.findall(url):
         for piece in re.findall(r"[^/@:?&]{4,}", secret):
             cause = cause.replace(piece, "***")
+    if "libhdfs" in cause or "libjvm" in cause:
+        cause += "; without Hadoop's native client, use webhdfs://NAMENODE:9870/PATH"
     return cause

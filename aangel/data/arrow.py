@@ -13,7 +13,7 @@ import pyarrow as pa
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.rows import NO_VALUES, Rows
-from aangel.data.schema import CATEGORY, VECTOR
+from aangel.data.schema import BOOLEAN, CATEGORY, DATE, NUMBER, VECTOR
 from aangel.data.table import Cells, Content, Table
 from aangel.data.text import PADDING
 
@@ -66,6 +66,13 @@ def declared_kind(kind: Any) -> str | None:
         return VECTOR if [field.name for field in kind] == _SPARK_VECTOR else None
     is_list = pa.types.is_nested(kind) and not pa.types.is_map(kind) and hasattr(kind, "value_type")
     return VECTOR if is_list and is_number(kind.value_type) else None
+
+
+def likely_kind(kind: Any) -> str:
+    """A guess, for when no cell is at hand."""
+    if pa.types.is_boolean(kind):
+        return BOOLEAN
+    return NUMBER if is_number(kind) else DATE if pa.types.is_temporal(kind) else CATEGORY
 
 
 def content_of(table: Table, names: Sequence[str], spelled: Collection[str]) -> Content:

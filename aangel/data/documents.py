@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from aangel.base.errors import InputError
 from aangel.data.batches import Scored, in_order
+from aangel.data.converter import Converter
 from aangel.data.document_lines import DOCWORD_HEADER, TEXT_COLUMN
 from aangel.data.files import find_files
 from aangel.data.formats import format_of
@@ -17,9 +18,9 @@ from aangel.data.options import ReadingOptions
 from aangel.data.picking import joined
 from aangel.data.reader import Reader
 from aangel.data.rows import Rows
-from aangel.data.schema import CATEGORY, FEATURE, IGNORED, Column, Schema, listed
+from aangel.data.schema import CATEGORY, FEATURE, IGNORED, VECTOR, Column, Schema, listed
 from aangel.data.selection import Selection
-from aangel.data.sources import Paths, is_frame, is_mappings
+from aangel.data.sources import Paths, is_frame, is_mappings, is_spread
 from aangel.data.streams import Stream
 from aangel.data.text import Text
 from aangel.data.words import Tokeniser
@@ -44,7 +45,7 @@ class Documents(NamedTuple):
     source: Any
     """A reader, a frame or a matrix."""
     schema: Schema | None = None
-    """If it is a table, whose one feature is the text."""
+    """If it is a table, whose one feature is the text or a vector of counts."""
     words: list[str] | None = None
     """The names of a frame of counts."""
 
@@ -52,7 +53,7 @@ class Documents(NamedTuple):
     def column(self) -> str | None:
         """That of the text, unless they are counts."""
         if self.schema:
-            return self.schema.features[0].name
+            return next((each.name for each in self.schema.features if each.kind != VECTOR), None)
         return TEXT_COLUMN if getattr(self.source, "form", None) == "text" else None
 
 
@@ -75,7 +76,7 @@ def open_documents(
         data = [" ".join(each) if _is_words(each) else each for each in data]
     if is_frame(data) or is_mappings(data):
         frame = Frame.of_any(data, None, options, "the data")
-        if not column and all(map(_is_number, frame.table.schema.types)):
+        if not column and not is_spread(frame) and all(map(_is_number, frame.table.schema.types)):
             return _of_counts(frame, known.columns)
     elif (
         is_sparse(data)
@@ -153,7 +154,9 @@ def _format_of(text: Text, options: ReadingOptions, is_table: bool, usual: str |
 
 
 def _schema_of(source: Any, column: str | None) -> Schema:
-    layout = source.layout([column or TEXT_COLUMN])[0]
+    from aangel.data.arrow import declared_kind
+
+    layout, types = source.layout([column or TEXT_COLUMN])
     header = layout.header()
     place = header.place(column, "for --text") if column else header.find(TEXT_COLUMN)
     if place is None and len(header.names) > 1:
@@ -162,7 +165,9 @@ def _schema_of(source: Any, column: str | None) -> Schema:
             f"with one of {listed(header.names)}"
         )
     columns = [Column(name, IGNORED) for name in header.names]
-    columns[place or 0] = Column(header.names[place or 0], FEATURE, CATEGORY, fixed=True)
+    name = header.names[place or 0]
+    kind = declared_kind(types[name]) if name in types else None
+    columns[place or 0] = Column(name, FEATURE, kind or CATEGORY, fixed=True)
     return Schema(tuple(columns), headless=layout.names is None)
 
 
@@ -190,7 +195,7 @@ def map_documents(
     def batches() -> Iterator[tuple[Rows, dict[str, list[str]]]]:
         for piece in pieces:
             rows, carried = piece(), {}
-            if documents.column:
+            if selection or documents.column:
                 from aangel.data.arrow import as_text
 
                 carried = {
@@ -198,7 +203,12 @@ def map_documents(
                     for name in ids
                     if name in rows.columns
                 }
-                rows = Tokeniser(documents.column).convert(rows).rows
+                converter = (
+                    Tokeniser(documents.column)
+                    if documents.column
+                    else Converter(cast(Selection, selection))
+                )
+                rows = converter.convert(rows).rows
             for first in range(0, rows.height, _BATCH_ROWS):
                 own = slice(first, min(first + _BATCH_ROWS, rows.height))
                 yield (

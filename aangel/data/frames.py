@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,8 @@ class Frame:
         cls, data: Any, schema: Schema | None, options: ReadingOptions, name: str
     ) -> "Frame":
         """The columns of a matrix are the schema's features, or else are named 0, 1, 2..."""
+        if isinstance(data, SpreadFrame):
+            return SpreadFrame(data.table.schema, data._spread, options, name)
         if is_frame(data) or is_mappings(data):
             return cls(with_periods_named(_table(data)), options, name)
         cells = data if isinstance(data, np.ndarray) else np.asarray(data, object)
@@ -141,6 +143,36 @@ class Frame:
         notation, step = Notation(self.options, from_the_start), self.piece_rows
         height = max(_LEAST_ROWS, step // finer)
         return (functools.partial(read, start, height) for start in range(0, self.height, height))
+
+
+class SpreadFrame(Frame):
+    """A table whose rows are in an engine's partitions. Here it has only its columns."""
+
+    def __init__(
+        self,
+        schema: pa.Schema,
+        spread: Callable[..., Awaitable[Any]],
+        options: ReadingOptions | None = None,
+        name: str = "the data",
+    ) -> None:
+        super().__init__(schema.empty_table(), options or ReadingOptions(), name)
+        self._spread = spread
+
+    def spread(self, places: Mapping[str, int], handover: Any) -> Awaitable[Any]:
+        """Have the engine call `handover` with each partition's `messages_of` these columns."""
+        return self._spread(places, handover)
+
+    def with_column(self, name: str, values: Array, first: bool) -> tuple["Frame", str]:
+        raise InputError(f"{self.name} is on a cluster, so its {name} must be one of its columns")
+
+
+def messages_of(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[tuple[Array, int]]:
+    """Bytes for `Frame.received`, and the rows in them. The columns get these names."""
+    for table in tables:
+        frame = Frame(table.rename_columns(names), ReadingOptions(), "")
+        for start in range(0, frame.height, frame.piece_rows):
+            stop = min(start + frame.piece_rows, frame.height)
+            yield frame.message(start, stop), stop - start
 
 
 def _table(data: Any) -> pa.Table:

@@ -12,6 +12,7 @@ from aangel.data.options import ReadingOptions
 from aangel.data.roles import USUAL_LABELS, of_matrix
 from aangel.data.schema import FEATURE, NUMBER, VECTOR, Header, Schema, listed
 from aangel.data.selection import Layout, Selection
+from aangel.data.sources import is_spread
 from aangel.data.table import Table
 
 
@@ -44,6 +45,8 @@ def with_declared(schema: Schema, types: dict[str, Any]) -> Schema:
 
 def guessed(schema: Schema, source: Tables) -> Schema:
     selection = Selection(schema, labelled=True, training=True)
+    if is_spread(source):
+        return _by_types(schema, selection, source)
     if (table := source.sample(selection)) is None:
         return schema
     evidence = Converter(selection, learns=True).convert(table).evidence
@@ -53,6 +56,20 @@ def guessed(schema: Schema, source: Tables) -> Schema:
         order = "dmy" if counts[cells.DAY_FIRST] else "mdy"
     notation = {**schema.notation, **({"date_order": order} if order else {})}
     return dataclasses.replace(judged(schema, evidence, fixed=False), notation=notation)
+
+
+def _by_types(schema: Schema, selection: Selection, source: Tables) -> Schema:
+    from aangel.data.arrow import likely_kind
+
+    layout, types = source.layout(())
+    kinds = {
+        name: likely_kind(types[layout.header().names[at]])
+        for name, at in selection.places(layout).items()
+    }
+    return schema.with_columns(
+        column if column.fixed else column._replace(kind=kinds.get(column.name, column.kind))
+        for column in schema.columns
+    )
 
 
 def label_names(options: ReadingOptions) -> Sequence[str]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from aangel.data.formats import format_of
 from aangel.data.options import DOCUMENT_FORMATS, ReadingOptions
 from aangel.data.reader import Reader
 from aangel.data.text import Text
+
+if TYPE_CHECKING:
+    from aangel.data.frames import SpreadFrame
 
 _LISTS, _MAPPINGS, _PATHS = (list, tuple), (dict, Mapping), (str, os.PathLike)
 
@@ -35,12 +38,21 @@ def is_mappings(data: Any) -> bool:
 def is_frame(data: Any) -> bool:
     """A pandas frame of numbers whose columns have no names is a matrix."""
     if not hasattr(type(data), "columns"):
-        return False
+        return is_spread(data)
     if not hasattr(data, "iloc") or any(isinstance(name, str) for name in data.columns):
         return True
     return not all(
         str(dtype).rstrip("0123456789") in ("float", "int", "uint", "bool") for dtype in data.dtypes
     )
+
+
+def is_spread(data: Any) -> TypeGuard["SpreadFrame"]:
+    return hasattr(type(data), "spread")
+
+
+def is_elsewhere(data: Any) -> bool:
+    """Whether it brings its own labels and weights, as its rows are not in this process."""
+    return bool(as_paths(data)) or is_spread(data)
 
 
 def holds_text(data: Any) -> bool:

@@ -7,7 +7,6 @@ from sklearn.base import ClusterMixin, TransformerMixin
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.sources import as_paths
 from aangel.estimators.base import Estimator
 
 
@@ -24,18 +23,17 @@ class KMeans(ClusterMixin, TransformerMixin, Estimator, algorithm="kmeans"):
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *more: Any, **options: Any
     ) -> Self:
-        """`y` is ignored. `labels_` is set unless `X` is files."""
+        """`y` is ignored. `labels_` is set if `X` is in this process."""
         self.__dict__.pop("labels_", None)
         super().fit(X, None, sample_weight, *more, **options)
-        if not as_paths(X):
-            found = vars(self.model_).pop("training_labels")
+        if (found := vars(self.model_).pop("training_labels", None)) is not None:
             weighted = sample_weight is not None or self.weight or options.get("weight")
             self.labels_ = self.predict(X) if weighted else found  # Weight 0 leaves a row out.
         return self
 
     def fit_predict(self, X: Any, y: Any = None, **options: Any) -> Array:
         self.fit(X, **options)
-        return self.predict(X) if as_paths(X) else self.labels_
+        return self.labels_ if hasattr(self, "labels_") else self.predict(X)
 
     def transform(self, X: Any, **reading: Any) -> Array:
         """The distance from each row to each centre."""

@@ -92,6 +92,11 @@ class Checkpoints:
     def retire(self) -> None:
         self._tidy(lambda _: True)
 
+    def start_over(self, fingerprint: dict[str, str]) -> None:
+        """For a job whose data is no longer what its checkpoints were made from."""
+        self._remove(lambda _: True)
+        self._fingerprint, self._whole = fingerprint, []
+
     def _yield_to_newcomer(self) -> None:
         if not self.store.is_ours():
             self._warnings.append(

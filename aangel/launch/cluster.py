@@ -64,6 +64,14 @@ class Cluster(Party, ABC):
     @abstractmethod
     def _start(self) -> LoopThread: ...
 
+    @property
+    def is_open(self) -> bool:
+        return self._open is not None
+
+    def adopt(self, data: Any) -> Any:
+        """The data, or a stand-in for it if this cluster's engine holds it. This may block."""
+        return data
+
     async def run(
         self,
         program: Callable[[Worker, Any], Awaitable[T]],
@@ -91,7 +99,7 @@ class Cluster(Party, ABC):
             link_kernels()
             for path in include:
                 import_root(Path(path))
-            return program_inputs({"train": data, "valid": valid}, chosen)
+            return program_inputs({"train": self.adopt(data), "valid": self.adopt(valid)}, chosen)
 
         chosen = JobOptions.checked(options)
         inputs = await asyncio.to_thread(prepare)

@@ -1,5 +1,6 @@
 """A job's inputs: how lanes hear of each, and who serves those in the client's memory."""
 
+import dataclasses
 import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
@@ -16,7 +17,7 @@ from aangel.data.reader import Reader
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import Schema
 from aangel.data.selection import Selection
-from aangel.data.sources import as_paths, is_mappings
+from aangel.data.sources import as_paths, is_mappings, is_spread
 from aangel.data.streams import Stream
 from aangel.data.text import Text
 
@@ -113,7 +114,17 @@ class Input(NamedTuple):
 
     @classmethod
     def of_frame(cls, frame: "Frame", schema: Schema, follows: bool) -> Self:
-        frame = frame.selected(Selection(schema, labelled=True))
+        selection = Selection(schema, labelled=True)
+        if is_spread(frame):
+            from aangel.launch.delivery import Delivery
+
+            # No lane sees the whole, so none may guess at what 1,234 means.
+            options = dataclasses.replace(frame.options, decimal=frame.options.decimal or "point")
+            delivery = Delivery(frame, selection.places(frame.layout(())[0]))
+            return cls(
+                {"kind": "partitions", **_staged(frame.name, options, schema, follows)}, 0, delivery
+            )
+        frame = frame.selected(selection)
         described = {"kind": "frame", "rows": frame.height, "piece rows": frame.piece_rows}
         described |= _staged(frame.name, frame.options, schema, follows)
         return cls(described, frame.height * len(schema.features), _FrameRows(frame))

@@ -13,7 +13,7 @@ from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import NUMBER, Schema
 from aangel.data.selection import Selection, refuse_bare
-from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings, open_files
+from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings, is_spread, open_files
 from aangel.launch.inputs import Input, as_pair
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class Intake:
 
     def _frame(self, name: str, frame: "Frame", labels: F64 | None, weights: F64) -> Input:
         options, follows = self.options, name != "train" and self.schema is not None
-        if not frame.height:
+        if not frame.height and not is_spread(frame):
             raise InputError(f"{frame.name} has no rows")
         if len(weights):
             if options.weight:

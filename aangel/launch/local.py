@@ -84,7 +84,7 @@ class _NodeProcess:
 
 
 class LocalHost:
-    name = "this machine"
+    name, replaceable = "this machine", False
     lost: str | None = None
     _on_address: Listen
     _on_exit: Listen

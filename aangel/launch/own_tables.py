@@ -14,16 +14,19 @@ from aangel.base.errors import JobError
 from aangel.launch import checkpoint_traffic
 from aangel.launch.checkpoint_files import Checkpoints
 from aangel.launch.session import Session
+from aangel.net.connection import PING
 from aangel.net.failures import ConnectionLost
 from aangel.node.checkpoint_stores import Nameless
 from aangel.ps.client import Client
 from aangel.ps.meetings import SNAPSHOT
 
+_RECOVERY_CHECK_S = 0.05
 Perform = Callable[[Callable[[Session], Awaitable[Any]]], Awaitable[Any]]
 
 
 class OwnTables:
     number: int
+    addresses: list[str]
     client: Client
 
     def __init__(self, session: Session, perform: Perform) -> None:
@@ -46,11 +49,18 @@ class OwnTables:
         await self._connections.aclose()
         self._files.store.close()
 
+    async def recovery(self, generation: int) -> None:
+        """Wait until the tables have gone back from the client's `generation`, and say so."""
+        while self._keeper and self.client.generation == generation:
+            if (await asyncio.wait([self._keeper], timeout=_RECOVERY_CHECK_S))[0]:
+                self._keeper.result()
+        await self.client.call_all(PING)
+
     async def _attach(self) -> Client:
         await self._connections.aclose()
-        self.number, addresses = await self._perform(Session.open_tables)
+        self.number, self.addresses = await self._perform(Session.open_tables)
         return await self._connections.enter_async_context(
-            self._session.client(self.number, addresses)
+            self._session.client(self.number, self.addresses)
         )
 
     async def _commit(self) -> None:

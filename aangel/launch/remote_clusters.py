@@ -16,6 +16,7 @@ from aangel.launch.nodes import Nodes
 from aangel.launch.ssh import Login, launch_ssh
 from aangel.net.secret import read_secret
 from aangel.net.tcp import TcpNetwork, split_address
+from aangel.node.master_file import MasterFile
 from aangel.node.settings import NetworkOptions
 
 
@@ -71,24 +72,43 @@ class SSHCluster(Cluster):
 
 
 class RunningCluster(Cluster):
-    """Nodes that were started by hand, and that their owner restarts. `secret` is a file."""
+    """Nodes that were started by hand, and that their owner restarts.
+
+    `secret` is a file. `master` is an address, or give the `master_file` of nodes started as auto.
+    """
 
     def __init__(
         self,
-        master: str,
-        secret: str | os.PathLike[str],
+        master: str | None = None,
+        secret: str | os.PathLike[str] | None = None,
         node_timeout: float = NetworkOptions.node_timeout,
+        master_file: str | os.PathLike[str] | None = None,
     ) -> None:
         super().__init__(None, None, None)
-        split_address(master)
-        self.master, self.secret = master, secret
+        if not secret or bool(master) == bool(master_file):
+            raise InputError("give secret, and either master or master_file")
+        if master:
+            split_address(master)
+        self.master, self.secret, self.master_file = master, secret, master_file
         self.node_timeout = NetworkOptions.checked({"node_timeout": node_timeout}).node_timeout
 
     def _start(self) -> LoopThread:
         @contextlib.asynccontextmanager
         async def attach(_: Compute) -> AsyncIterator[Nodes]:
-            yield Nodes(
-                TcpNetwork(read_secret(self.secret), self.node_timeout), self.master, remote=True
-            )
+            network = TcpNetwork(read_secret(self.secret), self.node_timeout)
+            if self.master_file:
+                yield _FoundByFile(network, MasterFile(os.fspath(self.master_file)))
+            else:
+                yield Nodes(network, self.master, remote=True)
 
         return LoopThread(attach, available_cpus())
+
+
+class _FoundByFile(Nodes):
+    def __init__(self, network: TcpNetwork, file: MasterFile) -> None:
+        super().__init__(network, None, remote=True)
+        self._file = file
+
+    async def repair(self) -> list[str]:
+        self.master = self._file.read()
+        return []

@@ -20,6 +20,10 @@ from aangel.program import Job
 from aangel.ps.client import Client, attached
 
 _FAREWELL_S = 1
+_CHANGED = (
+    "the lost partitions came back with other rows or in another order, so training starts over; "
+    "a table that is read from files or sorted would let it go on"
+)
 
 
 class Session:
@@ -29,6 +33,14 @@ class Session:
 
     async def run(self, submission: Submission) -> Any:
         """Run a job to its end. Cancellation stops it on every node."""
+        try:
+            await self._deliver(submission, submission.job)
+            return await self._run(submission)
+        finally:
+            for delivery in submission.deliveries().values():
+                delivery.discard(self.contact)
+
+    async def _run(self, submission: Submission) -> Any:
         job, options, compute = submission.job, submission.options, self.compute
         if self.nodes.remote:
             job = await compute(submission.for_other_hosts)
@@ -56,6 +68,14 @@ class Session:
                 if failure and (not files or restarts > submission.options.max_restarts):
                     again = f"; gave up after {restarts - 1} restarts" if restarts > 1 else ""
                     raise JobError(f"{cause}{again}")
+                job, changed = await self._deliver(submission, job)
+                if changed and files:
+                    tell({"kind": "warning", "message": _CHANGED})
+                    await files.run(
+                        self.compute, files.start_over, await self.compute(submission.fingerprint)
+                    )
+                    master.notify("release", 0, job.identity)
+                    job = job._replace(identity=new_number())
                 start = None
                 if files:
                     start = await files.run(self.compute, files.latest)
@@ -78,6 +98,15 @@ class Session:
                 with contextlib.suppress(ConnectionLost, TimeoutError):
                     async with asyncio.timeout(_FAREWELL_S):
                         await self.contact.master.call("release", 0, job.identity)
+
+    async def _deliver(self, submission: Submission, job: Job) -> tuple[Job, bool]:
+        """With where its partitions now are; and whether their rows differ from before."""
+        described, changed = dict(job.inputs), False
+        for name, delivery in submission.deliveries().items():
+            before = delivery.identity()
+            described[name] = described[name] | await delivery.make(self.contact)
+            changed |= delivery.identity() != before
+        return job._replace(inputs=described), changed
 
     async def open_tables(self) -> tuple[int, list[str]]:
         """The number of a job with one lane and no program, and its servers' addresses."""

@@ -14,10 +14,9 @@ from aangel.base.errors import AangelError, InputError, printable
 from aangel.base.threads import Compute
 from aangel.base.version import __version__
 from aangel.launch.agent import GREETING
-from aangel.launch.local import print_log
+from aangel.launch.agent_host import AgentHost
 from aangel.launch.nodes import Nodes
-from aangel.launch.supervisor import Listen, Placement, Supervisor
-from aangel.net.connection import Connection
+from aangel.launch.supervisor import Supervisor
 from aangel.net.failures import ConnectionLost
 from aangel.net.secret import new_secret
 from aangel.net.sockets import SocketLink
@@ -36,19 +35,13 @@ class Login(NamedTuple):
     options: NetworkOptions
 
 
-class SshHost(Tunnels):
-    _agent: Connection
-
+class SshHost(AgentHost, Tunnels):
     def __init__(self, name: str, address: str | None, login: Login) -> None:
         """`address` is where other hosts reach it; by default, where ssh did."""
         super().__init__()
         self.name, self.address, self._login = name, address, login
         self._process: subprocess.Popen[bytes] | None = None
         self._complaints: deque[str] = deque(maxlen=3)
-
-    @property
-    def lost(self) -> str | None:
-        return f"host {self.name} is lost: {self._agent.loss}" if self._agent.loss else None
 
     async def connect(self) -> None:
         (ours, theirs), (ssh, python, secret, options) = socket.socketpair(), self._login
@@ -86,11 +79,7 @@ class SshHost(Tunnels):
         self._agent.closed.add_done_callback(lambda _: self.close_tunnels())
         self._agent.watch(options.node_timeout)
         self.address = self.address or await self._agent.call("own_address") or self.name
-        flags = [f"--node-timeout={options.node_timeout}", f"--announce={self.address}"]
-        flags += [f"--bind={options.bind}"] * bool(options.bind)
-        flags += ["--ports={}-{}".format(*options.ports)] if options.ports else []
-        flags += ["--trusted-network"] * options.trusted_network
-        await self._agent.call("set_up", secret, options.node_timeout, flags)
+        await self._set_up(secret, options, self.address)
 
     async def revive(self) -> None:
         await self.close()
@@ -108,29 +97,8 @@ class SshHost(Tunnels):
             process.kill()
             process.wait()
 
-    def listen(self, on_address: Listen, on_exit: Listen) -> None:
-        self._on_address, self._on_exit = on_address, on_exit
-
-    async def start(self, node: Placement) -> None:
-        await self._agent.call("start", node)
-
-    def kill(self, name: str) -> None:
-        self._agent.notify("kill", name)
-
-    def tell_master(self, address: str) -> None:
-        self._agent.notify("master", address)
-
     async def dial(self, host: str, port: int) -> socket.socket:
         return await self.dial_through(self._agent, host, port)
-
-    def on_address(self, _: Connection, name: str, generation: int, address: str) -> None:
-        self._on_address(name, generation, address)
-
-    def on_exit(self, _: Connection, name: str, generation: int, cause: str) -> None:
-        self._on_exit(name, generation, cause)
-
-    def on_log(self, _: Connection, name: str, line: str) -> None:
-        print_log(f"{name} on {self.name}", line)
 
     async def _check_greeting(self, stream: socket.socket) -> None:
         """Whatever the login shell prints comes first."""

@@ -3,7 +3,7 @@
 import hashlib
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from aangel.base import shipping
 from aangel.data.options import DataOptions
 from aangel.launch.inputs import Files, Input
 from aangel.program import Job, JobOptions, Outcome
+
+if TYPE_CHECKING:
+    from aangel.launch.delivery import Delivery
 
 EventHandler = Callable[[dict[str, Any]], None]
 
@@ -31,6 +34,13 @@ class Submission(NamedTuple):
     def code(self) -> shipping.Code | None:
         built_in = self.job.program.startswith("aangel.")
         return None if built_in else shipping.pack(self.includes)
+
+    def deliveries(self) -> dict[str, "Delivery"]:
+        return {
+            name: cast("Delivery", each.source)
+            for name, each in self.inputs.items()
+            if each.described.get("kind") == "partitions"
+        }
 
     def for_other_hosts(self) -> Job:
         described = dict(self.job.inputs)

@@ -38,6 +38,8 @@ Listen = Callable[[str, int, str], None]
 
 class Host(Protocol):
     name: str
+    replaceable: bool
+    """Whether `revive` asks for another machine, and so is worth a try whenever it is lost."""
 
     @property
     def lost(self) -> str | None: ...
@@ -87,9 +89,12 @@ class Supervisor(Nodes):
     async def repair(self) -> list[str]:
         lost = [node for node in self.nodes.values() if node.lost or node.host.lost]
         causes = list(dict.fromkeys(node.host.lost or node.lost or "" for node in lost))
-        if lost and all(host.lost for host in self._hosts):
-            # More likely it was this machine that slept or lost its link.
-            await asyncio.gather(*(host.revive() for host in self._hosts))
+        # If all are lost, more likely it was this machine that slept or lost its link.
+        alone = all(host.lost for host in self._hosts)
+        wanted = self._hosts if lost and alone else dict.fromkeys(node.host for node in lost)
+        await asyncio.gather(
+            *(host.revive() for host in wanted if host.lost and (alone or host.replaceable))
+        )
         for node in lost:
             node.host.kill(node.placement.name)
             if not (alive := [host for host in self._hosts if not host.lost]):

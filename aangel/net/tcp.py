@@ -70,12 +70,12 @@ class TcpNetwork:
         dial: Dial = dial_directly,
     ) -> None:
         self._secret, self.timeout_s, self._dial = secret, timeout_s, dial
-        self._listening, self._own_host = listening or Listening(), ""
+        self._listening, self.own_host = listening or Listening(), ""
         self._contexts = {serving: tls_context(secret, serving) for serving in (False, True)}
 
     async def listen(self, name: str, service: object) -> Listener:
         announce, bind, ports, encrypted = self._listening
-        host = announce or self._own_host
+        host = announce or self.own_host
         door = _bound(name, bind or host, ports)
         accepting = asyncio.create_task(self._accept(door, lambda: SocketLink(name, service)))
         accepting.add_done_callback(lambda _: door.close())
@@ -90,7 +90,7 @@ class TcpNetwork:
             async with asyncio.timeout(self.timeout_s):
                 with _closed_on_failure(await self._dial(*place)) as raw:
                     if raw.family != socket.AF_UNIX:
-                        self._own_host = raw.getsockname()[0]
+                        self.own_host = raw.getsockname()[0]
                     context = None if address.startswith(_PLAIN) else self._contexts[False]
                     if context is None:
                         await loop.sock_sendall(

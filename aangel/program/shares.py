@@ -1,9 +1,12 @@
-"""How lanes share out the reading of files, and of a data frame at the client."""
+"""How lanes share out the reading of files, of a data frame at the client, and of an engine's."""
 
 import itertools
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.reader import Piece, Reader
 from aangel.data.schema import Schema, listed
@@ -75,14 +78,38 @@ class StagedFrame(Staged):
     async def _pieces(self) -> AsyncIterator[Piece]:
         from aangel.data.frames import Frame
 
-        worker, described = self._worker, self._described
-        first, stop = (described["rows"] * (worker.rank + more) // worker.lanes for more in (0, 1))
-        for span in itertools.pairwise([*range(first, stop, described["piece rows"]), stop]):
-            (message,) = await self._ask_client("fetch", self._name, [span])
-            frame = await worker.compute(
-                Frame.received, message, self._options, described["name"], span[0]
+        async for message, first_row in self._messages():
+            frame = await self._worker.compute(
+                Frame.received, message, self._options, self._described["name"], first_row
             )
             for piece in frame.named_pieces(
                 {name: at for at, name in enumerate(frame.table.column_names)}
             ):
                 yield piece
+
+    async def _messages(self) -> AsyncIterator[tuple[Array, int]]:
+        worker, described = self._worker, self._described
+        first, stop = (described["rows"] * (worker.rank + more) // worker.lanes for more in (0, 1))
+        for span in itertools.pairwise([*range(first, stop, described["piece rows"]), stop]):
+            yield (await self._ask_client("fetch", self._name, [span]))[0], span[0]
+
+
+class StagedPartitions(StagedFrame):
+    """A worker's lanes take turns at the parts on its host."""
+
+    def _stretches(self, _: Sequence[int] = ()) -> tuple[Array, Array]:
+        parts = self._described["parts"]
+        workers = self._described["workers"]
+        lanes = self._worker.lanes
+        if lanes < workers:
+            raise InputError(f"the checkpoint has {lanes} lanes, so workers must be no more")
+        turns = [itertools.cycle(range(rank, lanes, workers)) for rank in range(workers)]
+        readers = [next(turns[part[0]]) for part in parts]
+        return np.array(readers, np.intp), np.array([part[-1] for part in parts], np.int64)
+
+    async def _messages(self) -> AsyncIterator[tuple[Array, int]]:
+        readers, heights = self._stretches()
+        first_rows = (heights.cumsum() - heights).tolist()
+        for at in np.flatnonzero(readers == self._worker.rank).tolist():
+            _, path, offset, size, _ = self._described["parts"][at]
+            yield np.asarray(np.memmap(path, np.uint8, "r", offset, size)), first_rows[at]

@@ -8,19 +8,21 @@ the same rows give the same blocks as from a plain file or a matrix.
 import functools
 import itertools
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import I64
+from aangel.base.arrays import I64, Array
 from aangel.base.errors import InputError
 from aangel.data import kinds
 from aangel.data.deal import Deal
 from aangel.data.kinds import Evidence
 from aangel.data.options import ReadingOptions
-from aangel.data.picking import joined, picked
+from aangel.data.picking import picked
 from aangel.data.rows import NO_ROWS, Rows
 from aangel.data.schema import BOOLEAN, LABEL, Schema
+from aangel.data.stretches import Stretches
 from aangel.program.dataset import Dataset, Readers, spans_of
 from aangel.program.staging import Staging, add_label_names
 
@@ -49,6 +51,10 @@ class Staged(Dataset):
     async def _read(self, schema: Schema | None) -> Staging:
         """This lane's share. A collective."""
 
+    def _stretches(self, heights: Sequence[int]) -> tuple[Array, Array]:
+        """The lane that read each stretch of the rows, and its length, given each lane's rows."""
+        return np.arange(len(heights)), np.array(heights)
+
     def _new_staging(self, schema: Schema | None) -> Staging:
         return Staging(self._worker, schema, self._described.get("words in"))
 
@@ -66,7 +72,7 @@ class Staged(Dataset):
         self.rows, self.entries, self._staging = sum(heights), sum(entries), staging
         if not self.rows:
             raise InputError(f"{self._described['name']}: no rows found")
-        self._first_row = sum(heights[: worker.rank])
+        self._shares = Stretches(*self._stretches(heights))
         self._name_classes(names)
         if self._shelf is not None:
             self._shelf["facts", self._name] = {name: getattr(self, name) for name in _FACTS}
@@ -112,7 +118,7 @@ class Staged(Dataset):
             return
         assert self._staging
         first_rows = np.array(self._staging.first_rows)
-        bounds = (deal.run_starts - self._first_row).clip(0, first_rows[-1])
+        bounds = self._shares.rows_before(deal.run_starts, worker.rank)
         entries_per_block = self.entries / (worker.lanes * deal.blocks_per_lane)
         step = int(
             min(_MOST_BLOCKS_PER_EXCHANGE, 1 + _ENTRIES_PER_EXCHANGE / (1 + entries_per_block))
@@ -126,7 +132,8 @@ class Staged(Dataset):
                     by_sender[sender] = [Rows(*part) for part in parts]
             for place in range(len(blocks) if wanted else 0):
                 parts = [by_sender[sender][place] for sender in sorted(by_sender)]
-                yield functools.partial(self._assembled, parts)
+                spans = spans_of(deal, worker.rank, blocks[place], deal.run_starts)
+                yield functools.partial(self._assembled, parts, spans)
 
     def _cut(
         self, deal: Deal, blocks: range, receivers: list[int], first_rows: I64, bounds: I64
@@ -140,8 +147,10 @@ class Staged(Dataset):
         cut = {lane: [next(parts) for _ in blocks] for lane in receivers}
         return {lane: own for lane, own in cut.items() if any(part.height for part in own)}
 
-    def _assembled(self, parts: list[Rows]) -> Rows:
-        rows = parts[0] if len(parts) == 1 else joined(parts)
+    def _assembled(self, parts: list[Rows], spans: I64) -> Rows:
+        rows, first_rows = parts[0], np.cumsum([0, *(part.height for part in parts)])
+        if len(parts) > 1:
+            rows = picked(parts, first_rows, self._shares.places_by_lane(spans))
         if self.classes:
             numbers = (
                 np.arange(len(self.classes)) if self.class_numbers is None else self.class_numbers

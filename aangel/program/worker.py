@@ -16,7 +16,7 @@ from aangel.program.dataset import Dataset, MatrixDataset, Shelf
 from aangel.program.job import Job
 from aangel.program.loop import Loop
 from aangel.program.plain_lines import PlainLines
-from aangel.program.shares import StagedFiles, StagedFrame
+from aangel.program.shares import StagedFiles, StagedFrame, StagedPartitions
 from aangel.program.store import Store, Stored
 from aangel.ps.client import Client
 from aangel.ps.collectives import Collectives, Mailboxes
@@ -28,6 +28,7 @@ _SLICE_CELLS = 1 << 21
 _DATASETS: dict[str, type[Dataset]] = {
     "matrix": MatrixDataset,
     "frame": StagedFrame,
+    "partitions": StagedPartitions,
     "plain lines": PlainLines,
     "files": StagedFiles,
 }

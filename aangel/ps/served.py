@@ -30,6 +30,10 @@ class ServedTable:
         self.unapplied = 0
         """Updates that the controller keeps."""
 
+    def push(self, lane: int, update: Update) -> None:
+        self.unapplied += 1
+        self.follow(self.controller.push(lane, update))
+
     def follow(self, instructions: Instructions) -> None:
         for instruction in instructions:
             if isinstance(instruction, Proceed):

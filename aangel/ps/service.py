@@ -19,7 +19,7 @@ from aangel.ps.partition import DenseSpec, SparseSpec, check_spec
 from aangel.ps.rules import check_pair
 from aangel.ps.served import OBSERVER, ServedTable, function_work
 from aangel.ps.snapshots import Snapshot
-from aangel.ps.stores import DenseStore, SparseStore
+from aangel.ps.stores import DenseStore, SparseStore, Update
 from aangel.sync.modes import controller_named
 
 Store = SparseStore | DenseStore
@@ -44,18 +44,21 @@ class TableService:
         self._requests: dict[str, Any] = {}
         self._snapshot: Snapshot | None = None
         self._homes: dict[int, Connection] = {}
-        self._connections: list[Connection] = []
+        self._connections: dict[Connection, int | None] = {}
+        """With the attempt whose pushes each now brings, if it is an outside task's."""
+        self._staged: dict[int, list[tuple[ServedTable, Update]]] = {}
 
     def attach(self, connection: Connection, lanes: list[int]) -> None:
         """From now on the connection speaks to this job, for these lanes."""
         connection.service = self
-        self._connections.append(connection)
+        self._connections[connection] = None
+        connection.closed.add_done_callback(lambda _: self._connections.pop(connection, None))
         self._homes.update(dict.fromkeys(lanes, connection))
 
     def close(self) -> None:
         for connection in self._connections:
             connection.close()
-        for held in (self.stores, self.tables, self._keyspaces):
+        for held in (self.stores, self.tables, self._keyspaces, self._staged):
             held.clear()
         self._snapshot = None
 
@@ -114,15 +117,31 @@ class TableService:
         return table.read(lane, table.store.reader(table.keyspace, lane, wanted), bool(ahead))
 
     def on_push(
-        self, _: Connection, lane: int, name: str, wanted: Any, change: Any, clock: bool
+        self, sender: Connection, lane: int, name: str, wanted: Any, change: Any, clock: bool
     ) -> None:
-        table, lane = self._table(name), self._lane(lane)
-        if change is not None:
+        table = self._table(name)
+        if (attempt := self._connections.get(sender)) is not None:
             update = table.store.update(table.keyspace, lane, wanted, change)
-            table.unapplied += 1
-            table.follow(table.controller.push(lane, update))
+            self._staged.setdefault(attempt, []).append((table, update))
+            return
+        if change is not None:
+            table.push(self._lane(lane), table.store.update(table.keyspace, lane, wanted, change))
         if clock:
-            table.follow(table.controller.clock(lane))
+            table.follow(table.controller.clock(self._lane(lane)))
+
+    def on_stage(self, sender: Connection, attempt: int) -> None:
+        """From now on its pushes wait until `accept` names this attempt at a task."""
+        self._connections[sender] = attempt
+        self._staged.setdefault(attempt, [])
+
+    def on_accept(self, _: Connection, lane: int, attempts: list[int]) -> None:
+        """These attempts' pushes become the lane's, in this order. All others are dropped."""
+        staged, self._staged = self._staged, {}
+        if not staged.keys() >= {*attempts}:
+            raise JobError("some tasks pushed to a server that has since been lost")
+        for attempt in attempts:
+            for table, update in staged[attempt]:
+                table.push(self._lane(lane), update)
 
     def on_receipt(self, _: Connection, lane: int, name: str) -> Any:
         """Answered once the lane could read, so a lane that runs ahead spends its push budget."""

@@ -33,7 +33,7 @@ class Table:
         self, client: Client, spec: SparseSpec | DenseSpec, holders: int, manner: Manner
     ) -> None:
         self.name, self._dtype = spec.name, np.dtype(spec.dtype)
-        self._finite_only, self.prefetches = manner
+        self._finite_only, self.prefetches = self.manner = manner
         """Whether a pull for the next clock can be answered before this clock ends."""
         self._client, self._holder_count = client, holders
         self._unconfirmed_bytes = 0

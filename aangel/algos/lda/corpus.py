@@ -15,8 +15,7 @@ from aangel.program import Index, Stored, Worker
 
 MAX_DOCUMENT_TOKENS = 1 << 24
 _TOKENS_SORTED_AT_ONCE = 1 << 25
-_MOST_COUNTS_PER_TOKEN, _ALWAYS_DENSE_TOPICS = 16, 64
-_DENSE_TOPICS_PER_TOKEN, _MOST_DENSE_TOPICS, _LONGEST_SPARSE = 3, 700, 250
+_ALWAYS_DENSE_TOPICS, _DENSE_TOPICS_PER_TOKEN, _MOST_EXACT_TOPICS = 64, 3, 30_000
 """Where the samplers' costs cross. See docs/benchmarks.md."""
 
 
@@ -55,12 +54,9 @@ def ways_for(lengths: Array, topics: int, sampler: str) -> Array:
         return np.full(
             len(lengths), {"sparse": SPARSE, "dense": DENSE, "metropolis": METROPOLIS}[sampler]
         )
-    if topics <= _ALWAYS_DENSE_TOPICS:
-        return np.full(len(lengths), DENSE)
-    if topics <= _MOST_DENSE_TOPICS:
-        return np.where(topics <= _DENSE_TOPICS_PER_TOKEN * lengths, DENSE, SPARSE)
-    is_long = (lengths > _LONGEST_SPARSE) & (topics <= _MOST_COUNTS_PER_TOKEN * lengths)
-    return np.where(is_long, METROPOLIS, SPARSE)
+    is_short = (topics > _ALWAYS_DENSE_TOPICS) & (topics > _DENSE_TOPICS_PER_TOKEN * lengths)
+    cost = np.where(is_short, _DENSE_TOPICS_PER_TOKEN * lengths, topics)
+    return np.where(cost > _MOST_EXACT_TOPICS, METROPOLIS, np.where(is_short, SPARSE, DENSE))
 
 
 class Corpus:

@@ -1,0 +1,129 @@
+"""Nodes in the executors of the user's Spark application."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import re
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from pyspark.sql import DataFrame
+from pyspark.sql.pandas.types import to_arrow_type
+
+from aangel.base.errors import InputError, JobError
+from aangel.launch import spark_tasks
+from aangel.launch.depot import Handover, Receipt
+from aangel.launch.engine_cluster import EngineCluster
+from aangel.launch.engine_hosts import Engine, Reservation
+from aangel.launch.engine_task import Invitation
+from aangel.launch.spark_slots import reservation
+
+T = TypeVar("T")
+_CAUSE = re.compile(r"^(?:\w+\.)*\w+(?:Error|Exception): .*", re.MULTILINE)
+_CANCEL_AGAIN_S = 0.5
+
+
+class SparkCluster(EngineCluster):
+    """By default a worker and a server in each executor of `spark`, with the executor's cores.
+
+    `options` are `node_timeout`, `bind`, `ports` and `trusted_network`.
+    """
+
+    def __init__(
+        self,
+        spark: Any,
+        workers: int | None = None,
+        servers: int | None = None,
+        threads: int | None = None,
+        **options: Any,
+    ) -> None:
+        if not hasattr(spark, "sparkContext"):
+            raise InputError(
+                f"expected a SparkSession with its own driver, not Spark Connect's; got {spark!r}"
+            )
+        super().__init__(workers, servers, threads, options)
+        self.spark = spark
+
+    def adopt(self, data: Any) -> Any:
+        import pyarrow as pa
+
+        from aangel.data.frames import SpreadFrame
+
+        if not isinstance(data, DataFrame):
+            return data
+        fields = [(each.name, to_arrow_type(each.dataType)) for each in data.schema]
+        return SpreadFrame(pa.schema(fields), functools.partial(_spread, data))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """So that a fitted estimator can be pickled. A session cannot."""
+        return super().__getstate__() | {"spark": None}
+
+    def _engine(self) -> Engine:
+        if self.spark is None:
+            raise InputError("a SparkCluster loses its session when it is pickled; make a new one")
+        return _Executors(self.spark.sparkContext)
+
+
+class _Executors:
+    name = "Spark"
+
+    def __init__(self, context: Any) -> None:
+        self._context = context
+
+    @contextlib.asynccontextmanager
+    async def reserve(
+        self, workers: int | None, threads: int | None, patience_s: float
+    ) -> AsyncIterator[Reservation]:
+        self._room = await reservation(self._context, workers, threads, patience_s)
+        yield self._room
+
+    async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
+        task = functools.partial(spark_tasks.host, invitation, self._room.keeps_tasks)
+        tasks = self._context.parallelize(seats, len(seats))
+        await _job(self._context, "aangel's hosts", lambda: tasks.foreachPartition(task))
+
+
+def column_named(name: str) -> str:
+    """So that dots and backquotes in it stay text."""
+    return "`" + name.replace("`", "``") + "`"
+
+
+async def _spread(frame: Any, places: Mapping[str, int], handover: Handover) -> list[Receipt]:
+    def action() -> Any:
+        numbered = frame.toDF(*(f"column{place}" for place in range(len(frame.columns))))
+        chosen = numbered.select([f"column{place}" for place in places.values()])
+        task = functools.partial(spark_tasks.hand_over, handover, list(places))
+        return chosen.mapInArrow(task, "receipt string").collect()
+
+    rows = await _job(frame.sparkSession.sparkContext, "aangel's input", action)
+    return [Receipt(*fields) for _, *fields in sorted(json.loads(row.receipt) for row in rows)]
+
+
+async def _job(context: Any, description: str, action: Callable[[], T]) -> T:
+    """On a thread of its own, since the job's group belongs to the thread."""
+    group, pool = f"aangel-{secrets.token_hex(8)}", ThreadPoolExecutor(1)
+
+    def run() -> T:
+        context.setJobGroup(group, description, interruptOnCancel=True)
+        try:
+            return action()
+        except Exception as error:
+            causes = _CAUSE.findall(str(error).partition("\n\tat ")[0])
+            failure = JobError(f"Spark failed on {description}: {causes[-1] if causes else error}")
+            failure.add_note(str(error))
+            raise failure from None
+
+    running = asyncio.get_running_loop().run_in_executor(pool, run)
+    pool.shutdown(wait=False)
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        while not running.done():  # The job may not have been submitted yet.
+            with contextlib.suppress(Exception):  # Spark may have stopped.
+                context.cancelJobGroup(group)
+            await asyncio.wait([running], timeout=_CANCEL_AGAIN_S)
+        running.exception()
+        raise

@@ -1,0 +1,1 @@
+"""Against real Spark, Ray, Hadoop, Open MPI and Slurm. `make engines` runs these."""
