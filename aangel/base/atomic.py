@@ -73,11 +73,30 @@ def _moving_to(system: Any, path: str) -> Iterator[BinaryIO]:
     try:
         with system.open(partial, "wb") as file:
             yield file
-        system.mv(partial, path)
+        if not _moved(system, partial, path):
+            _swap(system, partial, path)
     except BaseException:
         with contextlib.suppress(Exception):  # The first failure is the one to report.
             system.rm_file(partial)
         raise
+
+
+def _moved(system: Any, source: str, target: str) -> bool:
+    """HDFS does not move onto a file, and WebHDFS does not say so."""
+    system.mv(source, target)
+    return not system.exists(source)
+
+
+def _swap(system: Any, new: str, path: str) -> None:
+    if not _moved(system, path, old := _neighbour(path)):
+        raise OSError("it cannot be replaced")
+    try:
+        if not _moved(system, new, path):
+            raise OSError("another writer took its place")
+    except BaseException:
+        system.mv(old, path)
+        raise
+    system.rm_file(old)
 
 
 def _neighbour(path: str) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from aangel.base.errors import AangelError, InputError
@@ -29,6 +29,8 @@ class Reservation(NamedTuple):
     bind: str | None = None
     keeps_tasks: bool = True
     """Whether the tasks last as long as their hosts."""
+    confirm: Callable[[], Awaitable[None]] | None = None
+    """Raises if the hosts, once they are there, leave no room for reading."""
 
 
 class Engine(Protocol):
@@ -156,6 +158,8 @@ async def launch_in_engine(
             await reception.fill(hosts, patience_s)
             nodes = EngineNodes(network, hosts, secret)
             await nodes.start(room.workers, servers or room.workers, room.threads)
+            if room.confirm:
+                await room.confirm()
             yield nodes
         finally:
             listener.close()

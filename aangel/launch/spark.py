@@ -78,7 +78,21 @@ class _Executors:
         self, workers: int | None, threads: int | None, patience_s: float
     ) -> AsyncIterator[Reservation]:
         self._room = await reservation(self._context, workers, threads, patience_s)
-        yield self._room
+
+        async def confirm() -> None:
+            probe = self._context.parallelize([], 1).count
+            try:
+                await asyncio.wait_for(
+                    _job(self._context, "aangel's spare slot", probe), patience_s
+                )
+            except TimeoutError:
+                raise InputError(
+                    f"the workers hold all the task slots that Spark got within {patience_s:g} s, "
+                    "and reading needs one; lower workers, or set "
+                    "spark.dynamicAllocation.enabled=false"
+                ) from None
+
+        yield self._room._replace(confirm=confirm if self._room.keeps_tasks else None)
 
     async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
         task = functools.partial(spark_tasks.host, invitation, self._room.keeps_tasks)

@@ -40,7 +40,7 @@ async def reservation(
     dynamic = settings.get("spark.dynamicAllocation.enabled", "").lower() == "true" and not is_local
     found = _capacity(context)
     each = max(number("executor.cores", 1) // task_cores, found.slots // found.executors)
-    most = number("cores.max", math.inf) // task_cores
+    most = number("cores.max", math.inf) / task_cores
     if dynamic:
         workers = workers or found.executors
         most = min(most, each * number("dynamicAllocation.maxExecutors", math.inf))

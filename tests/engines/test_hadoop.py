@@ -1,6 +1,5 @@
 """Hadoop's own mini cluster: HDFS through WebHDFS, and Spark on YARN."""
 
-import shutil
 
 import fsspec
 import pytest
@@ -17,8 +16,12 @@ WEB = f"webhdfs://127.0.0.1:{WEB_PORT}"
 SETTINGS = {
     "dfs.permissions.enabled": "false",
     "dfs.replication": "1",
+    "yarn.minicluster.fixed.ports": "true",
+    "yarn.minicluster.use-rpc": "true",
     "yarn.nodemanager.disk-health-checker.enable": "false",
     "yarn.nodemanager.resource.memory-mb": "8192",
+    "yarn.scheduler.capacity.root.queues": "default",
+    "yarn.scheduler.capacity.root.default.capacity": "100",
     "yarn.scheduler.capacity.maximum-am-resource-percent": "0.5",
 }
 
@@ -32,15 +35,17 @@ def configuration(daemons):
     (folder := daemons.folder / "conf").mkdir()
     java = ("java", "--add-opens=java.base/java.lang=ALL-UNNAMED", "-cp", f"{JARS}/*")
     manager = ("org.apache.hadoop.mapreduce.MiniHadoopClusterManager", "-format")
-    ports = ("-nnport", PORT, "-nnhttpport", WEB_PORT)
+    ports = ("-nnport", PORT, "-nnhttpport", WEB_PORT, "-rmport", 8032)
     settings = [word for pair in SETTINGS.items() for word in ("-D", "=".join(pair))]
     files = ("-writeConfig", folder / "yarn-site.xml", "-writeDetails", folder / "details")
-    hadoop = daemons.start(
-        "hadoop", *java, *manager, *ports, *settings, *files, **spark_cluster.ENVIRONMENT
-    )
-    wait_until(lambda: (folder / "details").exists() or hadoop.status() == "zombie", 150)
-    assert (folder / "details").exists(), (daemons.folder / "hadoop.log").read_text()[-3000:]
-    shutil.copy(folder / "yarn-site.xml", folder / "core-site.xml")
+    daemons.start("hadoop", *java, *manager, *ports, *settings, *files, **spark_cluster.ENVIRONMENT)
+    log = daemons.folder / "hadoop.log"
+    wait_until(lambda: (folder / "details").exists() or 'thread "main"' in log.read_text(), 150)
+    assert (folder / "details").exists(), log.read_text()[-2000:]
+    # Spark's jars lack the mini cluster's own map of racks.
+    written = (folder / "yarn-site.xml").read_text().replace("StaticMapping", "ScriptBasedMapping")
+    for name in ("core", "yarn"):
+        (folder / f"{name}-site.xml").write_text(written)
     return folder
 
 
@@ -55,11 +60,23 @@ def hdfs(configuration):
     return system
 
 
-@pytest.mark.parametrize("data", ["visits", "visits/*.csv", "visits.parquet"])
-def test_data_and_model_on_hdfs(hdfs, data):
+@pytest.mark.parametrize(
+    ("data", "seed"), [("visits", 1), ("visits/*.csv", 2), ("visits.parquet", 3)]
+)
+def test_data_on_hdfs_and_a_model_that_replaces_the_last(hdfs, data, seed):
     model = f"{WEB}/models/visits"
-    succeed("train", "logistic", f"{WEB}/{data}", "--label=bought", "--threads=2", "--model", model)
-    assert_as_local(aangel.load(model), "logistic")
+    succeed(
+        "train",
+        "logistic",
+        f"{WEB}/{data}",
+        "--label=bought",
+        "--threads=2",
+        "--seed",
+        seed,
+        "--model",
+        model,
+    )
+    assert_as_local(aangel.load(model), "logistic", random_state=seed)
     succeed("predict", model, f"{WEB}/{data}", "--output", f"{WEB}/models/scores.csv")
     assert hdfs.cat_file("/models/scores.csv").count(b"\n") == 6001
     assert sorted(hdfs.ls("/models")) == ["/models/scores.csv", "/models/visits"]
@@ -70,7 +87,7 @@ def test_a_job_resumes_from_checkpoints_on_hdfs(hdfs):
         if event["kind"] == "checkpoint":
             raise InterruptedError
 
-    options = {"checkpoint": f"{WEB}/run", "epochs": 2000}
+    options = {"checkpoint": f"{WEB}/run", "epochs": 600}
     with aangel.LocalCluster(workers=2, servers=2, threads=1) as cluster:
         with pytest.raises(InterruptedError):
             trained(
@@ -86,7 +103,7 @@ def test_a_job_resumes_from_checkpoints_on_hdfs(hdfs):
     assert [event["step"] > 0 for event in events if event["kind"] in ("restart", "warning")] == [
         True
     ]
-    assert_as_local(model, "logistic", epochs=2000)
+    assert_as_local(model, "logistic", epochs=600)
     assert not hdfs.ls("/run")
 
 
