@@ -1,5 +1,6 @@
 """LDA on one machine: against tomotopy, and its samplers against each other."""
 
+import contextlib
 import itertools
 import math
 import time
@@ -20,15 +21,22 @@ _NOISE = 0.001
 """Between seeds, relative to the likelihood."""
 
 
-def _curve(x, **options) -> np.ndarray:
-    """Rows of sweeps, seconds and likelihood."""
+class _Reached(Exception):
+    pass
+
+
+def _curve(x, goal: float = 0, **options) -> np.ndarray:
+    """Rows of sweeps, seconds and likelihood, as far as the `goal`."""
     rows, began = [], time.perf_counter()
 
     def on_event(event):
         if record := event.get("record"):
             rows.append((record["epoch"], time.perf_counter() - began, record["log_likelihood"]))
+            if rows[-1][2] >= goal:
+                raise _Reached
 
-    Training("lda", x, on_event=on_event, **options).wait()
+    with contextlib.suppress(_Reached):
+        Training("lda", x, on_event=on_event, **options).wait()
     return np.array(rows)
 
 
@@ -90,15 +98,17 @@ def _planted(topics: int, length: int) -> sp.csr_matrix:
 
 def samplers():
     """Time to the likelihood that the exact samplers have after 30 sweeps."""
-    for topics, length in itertools.product((50, 250, 1000, 4000), (25, 100, 400, 1600)):
+    usual = itertools.product((50, 250, 1000, 4000), (25, 100, 400, 1600))
+    for topics, length in (*usual, (16_000, 6400), (64_000, 25_000)):
         x = _planted(topics, length)
         exact = {
             name: _curve(x, n_topics=topics, epochs=_EXACT_SWEEPS, sampler=name)[-1]
             for name in ("sparse", "dense")
         }
         times = {name: last[1] for name, last in exact.items()}
-        curve = _curve(x, n_topics=topics, epochs=3 * _EXACT_SWEEPS, sampler="metropolis")
-        times["metropolis"] = _reaching(curve, min(last[2] for last in exact.values()))[1]
+        goal = min(last[2] for last in exact.values())
+        curve = _curve(x, goal, n_topics=topics, epochs=10 * _EXACT_SWEEPS, sampler="metropolis")
+        times["metropolis"] = _reaching(curve, goal)[1]
         note = "; ".join(f"{name} {seconds:.2f} s" for name, seconds in times.items())
         chosen = _NAMES[ways_for(np.array([length]), topics, "auto")[0]]
         work = f"{topics:,} topics, documents of {length:,} tokens: {chosen}"

@@ -8,6 +8,7 @@ set -eu
 
 meeting=$(mktemp -d "$PWD/aangel-$SLURM_JOB_ID-XXXXXX")
 trap 'rm -r "$meeting"' EXIT    # Slurm ends the nodes with this script.
+trap 'exit 1' INT TERM
 aangel secret "$meeting/secret"
 
 srun --cpus-per-task "${SLURM_CPUS_PER_TASK:-1}" python -m aangel.node auto \

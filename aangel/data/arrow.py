@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.rows import NO_VALUES, Rows
+from aangel.data.rows import NO_IDS, NO_VALUES, Rows, all_ones
 from aangel.data.schema import BOOLEAN, CATEGORY, DATE, NUMBER, VECTOR
 from aangel.data.table import Cells, Content, Table
 from aangel.data.text import PADDING
@@ -178,16 +178,26 @@ def _lists(column: Any) -> tuple[Array, Array]:
 
 
 def _vectors(column: Any, name: str) -> Rows:
+    """Dense if all are, and equally long. The `labels` have the size of each of Spark's."""
     if pa.types.is_fixed_size_list(column.type):
         column = column.cast(pa.large_list(column.type.value_type))
     fields = column.flatten() if pa.types.is_struct(column.type) else None
     lengths, values = _lists(fields[3] if fields else column)
-    starts = np.concatenate([[0], lengths.cumsum()])
-    ids = np.arange(len(values)) - starts[:-1].repeat(lengths)
+    is_sparse, indices, sizes = np.zeros(len(lengths), bool), NO_IDS, np.empty(0)
     if fields:
-        listed, indices = _lists(fields[2])
-        is_sparse = _numbers(fields[0]) == 0
-        if (listed != lengths * is_sparse).any() or not (indices >= 0).all():
+        (listed, indices), is_sparse = _lists(fields[2]), _numbers(fields[0]) == 0
+        if (listed != lengths * is_sparse).any() or not 0 <= indices.min(initial=0) <= indices.max(
+            initial=0
+        ) < 2**32:
             raise InputError(f"column {name!r} has a sparse vector whose indices are damaged")
+        sizes = np.where(is_sparse, _numbers(fields[1]), np.where(lengths, lengths, np.nan))
+    starts = np.concatenate([[0], lengths.cumsum()])
+    if len(values) and not is_sparse.any() and (lengths == lengths[0]).all():
+        dense = values.reshape(len(lengths), -1)
+        return Rows(np.zeros_like(starts), NO_IDS, NO_VALUES, sizes, dense=dense)
+    if len(indices) == len(values):
+        ids = indices.astype(np.uint32)
+    else:
+        ids = (np.arange(len(values)) - starts[:-1].repeat(lengths)).astype(np.uint32)
         ids[is_sparse.repeat(lengths)] = indices
-    return Rows(starts, ids.view(np.uint64), values if len(values) else NO_VALUES, np.empty(0))
+    return Rows(starts, ids, NO_VALUES if all_ones(values) else values, sizes)

@@ -13,7 +13,7 @@ from aangel.data.cell_kernels import mix_keys
 from aangel.data.cell_values import CellValues, Values
 from aangel.data.dates import unpacked
 from aangel.data.encoding import Encoding, source_name
-from aangel.data.kinds import Evidence, derives
+from aangel.data.kinds import Evidence, derives, size_note
 from aangel.data.matrix import narrowed
 from aangel.data.notation import Notation
 from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, NOT_DENSE, Rows, side_by_side
@@ -94,7 +94,10 @@ class Converter:
                 f"{where(row)}: expected a weight of at least 0 in {self._weight.name!r}, "
                 f"found {found}"
             )
+        for name, vectors in content.vectors.items():
+            self._check_sizes(name, vectors.labels, evidence)
         entries = self._entries(content, values)
+        dense = entries.dense if entries.dense.size else dense
         return Converted(Rows(*entries[:3], labels, weights, dense), evidence, names)
 
     def _content(self, table: Table) -> Content:
@@ -124,6 +127,16 @@ class Converter:
                 evidence.totals[place] = values.sum(dtype=np.float64)
                 evidence.largest[place] = values.max(initial=0) if counts else np.inf
 
+    def _check_sizes(self, name: str, sizes: Array, evidence: Evidence | None) -> None:
+        if evidence:
+            place = [column.name for column in self._schema.columns].index(name)
+            evidence.largest[place] = np.nan_to_num(sizes).max(initial=0)
+        elif known := int(self._schema.notation.get(size_note(name), 0)):
+            for size in sizes[np.abs(sizes - known) > 0][:1]:
+                raise InputError(
+                    f"{name!r} had vectors of size {known:,} in training; got {size:,.0f}"
+                )
+
     def _entries(self, content: Content, values: Values) -> Rows:
         cells, height = respelled(content.cells, self._categorical), content.cells.height
         rows = Rows(np.arange(height + 1) * len(self._sources), NO_IDS, NO_VALUES, NO_WEIGHTS)
@@ -137,12 +150,17 @@ class Converter:
                 self.vocabulary.add(keys, cells, columns)
             rows = rows._replace(ids=keys.T.ravel())
         for name, first_key in self.encoding.vector_keys.items():
-            vectors = content.vectors[name]
-            shifted = vectors._replace(
-                ids=vectors.ids + np.uint64(first_key),
-                values=narrowed(vectors.values, not self._schema.infinite),
+            vectors, finite = content.vectors[name], not self._schema.infinite
+            if vectors.dense.size and self._learns and self._schema.is_plain:
+                # Never a view, which would keep all of the table's memory.
+                return vectors._replace(
+                    dense=np.require(narrowed(vectors.dense, finite), requirements="O")
+                )
+            vectors = vectors.sparse()
+            ids = vectors.ids + np.uint64(first_key) if first_key or self._sources else vectors.ids
+            rows = side_by_side(
+                rows, vectors._replace(ids=ids, values=narrowed(vectors.values, finite))
             )
-            rows = side_by_side(rows, shifted)
         return rows
 
     def _labels(self, content: Content, values: Values) -> tuple[Array, dict[float, str]]:

@@ -17,6 +17,7 @@ from aangel.data.schema import (
     LOG,
     MISSING,
     NUMBER,
+    VECTOR,
     Column,
     Schema,
     Transform,
@@ -33,7 +34,7 @@ class Evidence(NamedTuple):
     """How many cells are of each class."""
     totals: Array
     largest: Array
-    """Infinite unless all values are counts."""
+    """Infinite unless all values are counts. For Spark's vectors, their size."""
     misfits: Array
     """How many cells did not fit the kind that was guessed."""
 
@@ -87,9 +88,17 @@ def derives(schema: Schema) -> bool:
     return schema.derive == "always" or (schema.derive == "auto" and not schema.is_plain)
 
 
+def size_note(name: str) -> str:
+    """Where a schema's notation has the size of a column's vectors."""
+    return f"size of {name}"
+
+
 def with_derived(schema: Schema, evidence: Evidence) -> Schema:
+    notation = dict(schema.notation)
     added, new = [], set(schema.new if derives(schema) else ())
     for column, counts, total, largest, _ in zip(schema.columns, *evidence, strict=True):
+        if column.kind == VECTOR and largest:
+            notation[size_note(column.name)] = str(int(largest))
         if column.name in new and column.kind in (NUMBER, BOOLEAN):
             mean = total / max(1, counts.sum() - counts[cells.MISSING])
             found = {
@@ -98,7 +107,9 @@ def with_derived(schema: Schema, evidence: Evidence) -> Schema:
             }
             added += [Transform(name, ((column.name, ""),)) for name in found if found[name]]
     transforms = (*schema.transforms, *added)
-    return dataclasses.replace(schema, transforms=transforms, derive="never", new=())
+    return dataclasses.replace(
+        schema, transforms=transforms, notation=notation, derive="never", new=()
+    )
 
 
 def surprises(guess: Schema, final: Schema, evidence: Evidence) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from aangel.base.errors import InputError
 from aangel.data.guess import Tables
 from aangel.data.options import ReadingOptions
-from aangel.data.roles import ROW_NUMBERS
+from aangel.data.roles import NO_COLUMN, ROW_NUMBERS
 from aangel.data.schema import (
     CATEGORY,
     FEATURE,
@@ -23,7 +23,6 @@ from aangel.data.schema import (
 from aangel.data.selection import Layout
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 
-NO_COLUMN = "none"
 _FLAGS = ("--user", "--item", "--value")
 _USUAL_NAME = re.compile(r"(user|item|customer|product|movie|book|song|u|i)(s|id|name)?|id|name")
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")

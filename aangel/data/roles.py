@@ -29,6 +29,7 @@ from aangel.data.schema import (
 )
 from aangel.data.selection import Layout
 
+NO_COLUMN = "none"
 USUAL_LABELS = ("label", "target")
 ROW_NUMBERS = re.compile(r"\s*|Unnamed: 0|__index_level_\d+__")
 """The names that a pandas index gets when it is saved."""
@@ -48,6 +49,8 @@ def label_place(
 ) -> int | None:
     """`first` says whether a table without a header has one, in its first column."""
     header = layout.header()
+    if options.label == NO_COLUMN and not needed:
+        return None
     if options.label:
         return header.place(options.label, "for --label")
     usual = [place for name in USUAL_LABELS if (place := header.find(name)) is not None]

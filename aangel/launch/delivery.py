@@ -44,6 +44,8 @@ class Delivery:
             depots = list(dict.fromkeys(nodes.depots().values()))
             if self._depots and {*self._depots} <= {*depots}:
                 break
+            if self._receipts or tries > 1:  # A new host may have taken the last slot.
+                await nodes.room.confirm()
             self.discard(contact)
             handover = Handover(self._number, depots, nodes.secret, nodes.network.timeout_s)
             try:

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
@@ -25,8 +26,12 @@ _OWNER_CHECK_S = 0.1
 
 
 class EngineAgent(Agent):
+    def __init__(self, folder: Path, depot: Depot) -> None:
+        super().__init__(folder)
+        self._depot = depot
+
     def on_discard(self, _: Connection, delivery: int) -> None:
-        Depot(self._folder).discard(delivery)
+        self._depot.discard(delivery)
 
     def on_let_go(self, _: Connection) -> None:
         """The task that started us ends when our output does."""
@@ -35,7 +40,9 @@ class EngineAgent(Agent):
                 os.dup2(nowhere.fileno(), stream)
 
 
-async def _serve(invitation: Invitation, seat: int, place: str, owner: psutil.Process) -> None:
+async def _serve(
+    invitation: Invitation, seat: int, place: str, owner: psutil.Process, scratch: str
+) -> None:
     if invitation.version != __version__:
         sys.exit(f"{place} has aangel {__version__}, but the driver has {invitation.version}")
     options = NetworkOptions.checked(invitation.options)
@@ -43,13 +50,16 @@ async def _serve(invitation: Invitation, seat: int, place: str, owner: psutil.Pr
     network = TcpNetwork(invitation.secret, options.node_timeout, listening)
     client = await network.connect(invitation.client, place, "the driver")
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, client.close)
-    with private_folder() as folder:
-        client.service = agent = EngineAgent(folder)
-        listener = await network.listen(place, Depot(folder))
+    with (
+        private_folder() as folder,
+        tempfile.TemporaryDirectory(
+            prefix="aangel-", dir=scratch or folder, ignore_cleanup_errors=True
+        ) as data,
+    ):
+        client.service = agent = EngineAgent(folder, depot := Depot(Path(data)))
+        listener = await network.listen(place, depot)
         os.write(1, ARRIVED)
-        client.notify(
-            "arrive", seat, network.own_host, DepotPlace(place, listener.address, str(folder))
-        )
+        client.notify("arrive", seat, network.own_host, DepotPlace(place, listener.address, data))
         with contextlib.suppress(psutil.Error):
             while not client.loss and owner.is_running() and owner.status() != psutil.STATUS_ZOMBIE:
                 await asyncio.wait([client.closed], timeout=_OWNER_CHECK_S)
@@ -60,8 +70,8 @@ async def _serve(invitation: Invitation, seat: int, place: str, owner: psutil.Pr
 
 
 if __name__ == "__main__":
-    fields, number, name, pid = json.loads(sys.stdin.readline())
+    fields, number, name, pid, parent = json.loads(sys.stdin.readline())
     try:
-        uvloop.run(_serve(Invitation(*fields), number, name, psutil.Process(pid)))
+        uvloop.run(_serve(Invitation(*fields), number, name, psutil.Process(pid), parent))
     except AangelError as error:
         sys.exit(str(error))

@@ -29,7 +29,7 @@ class Reservation(NamedTuple):
     bind: str | None = None
     keeps_tasks: bool = True
     """Whether the tasks last as long as their hosts."""
-    confirm: Callable[[], Awaitable[None]] | None = None
+    confirm: Callable[[], Awaitable[None]] = lambda: asyncio.sleep(0)
     """Raises if the hosts, once they are there, leave no room for reading."""
 
 
@@ -122,9 +122,11 @@ class Reception:
 
 
 class EngineNodes(Supervisor):
-    def __init__(self, network: TcpNetwork, hosts: Sequence[EngineHost], secret: str) -> None:
+    def __init__(
+        self, network: TcpNetwork, hosts: Sequence[EngineHost], secret: str, room: Reservation
+    ) -> None:
         super().__init__(network, hosts, remote=True)
-        self.secret = secret
+        self.secret, self.room = secret, room
 
     def discard(self, delivery: int) -> None:
         for host in self._hosts:
@@ -156,10 +158,9 @@ async def launch_in_engine(
             reception.invitation = Invitation(listener.address, secret, settings, __version__)
             hosts = [EngineHost(seat, reception) for seat in range(room.workers)]
             await reception.fill(hosts, patience_s)
-            nodes = EngineNodes(network, hosts, secret)
+            nodes = EngineNodes(network, hosts, secret, room)
             await nodes.start(room.workers, servers or room.workers, room.threads)
-            if room.confirm:
-                await room.confirm()
+            await room.confirm()
             yield nodes
         finally:
             listener.close()

@@ -19,15 +19,15 @@ class Invitation(NamedTuple):
     version: str
 
 
-def attend(invitation: Invitation, seat: int, place: str, owner: int) -> None:
+def attend(invitation: Invitation, seat: int, place: str, owner: int, scratch: str = "") -> None:
     """Start an agent that lasts no longer than the process `owner`, and wait until it lets us go.
 
-    `place` is the engine's name for where this runs.
+    `place` is the engine's name for where this runs, and `scratch` any folder that it has for data.
     """
     agent = start_module("aangel.launch.engine_agent", [], {}, subprocess.STDOUT, subprocess.PIPE)
     assert agent.stdin and agent.stdout
     with agent.stdin, agent.stdout:
-        agent.stdin.write(json.dumps([invitation, seat, place, owner]).encode() + b"\n")
+        agent.stdin.write(json.dumps([invitation, seat, place, owner, scratch]).encode() + b"\n")
         agent.stdin.flush()
         output = agent.stdout.read()
     threading.Thread(target=agent.wait, daemon=True).start()

@@ -15,6 +15,7 @@ from aangel.launch.depot import Handover, Receipt
 from aangel.launch.engine_cluster import EngineCluster
 from aangel.launch.engine_hosts import Engine, Reservation
 from aangel.launch.engine_task import Invitation, attend
+from aangel.launch.supervisor import STARTING_TIMEOUTS
 
 
 class RayCluster(EngineCluster):
@@ -40,7 +41,7 @@ class RayCluster(EngineCluster):
         from aangel.data.frames import SpreadFrame
 
         if self.is_open and not isinstance(data, ray.data.dataset.MaterializedDataset):
-            if ray.available_resources().get("CPU", 0) < 1:
+            if _unreserved_cpus() < 1:
                 raise InputError(
                     "the open cluster holds all of Ray's CPUs, so none could compute the Dataset; "
                     "call its materialize() before opening the cluster, or lower threads"
@@ -98,6 +99,19 @@ class _Bundles:
         )
 
 
+def _unreserved_cpus() -> float:
+    groups = ray.util.placement_group_table().values()
+    bundles = (
+        each
+        for group in groups
+        if group["state"] != "REMOVED"
+        for each in group["bundles"].values()
+    )
+    return float(
+        ray.cluster_resources().get("CPU", 0) - sum(each.get("CPU", 0) for each in bundles)
+    )
+
+
 def _place() -> str:
     return f"Ray node {ray.get_runtime_context().get_node_id()[:8]}"
 
@@ -147,7 +161,18 @@ async def _spread(
     async def hand_over(partition: int) -> Any:
         async with turns:
             task = _hand_over.remote(blocks[partition], partition, columns, handover)
-            return (await _results("aangel's input", [task]))[0]
+            result = asyncio.ensure_future(_results("aangel's input", [task]))
+            try:
+                patience_s = STARTING_TIMEOUTS * handover.timeout_s
+                while not (await asyncio.wait([result], timeout=patience_s))[0]:
+                    if _unreserved_cpus() < 1:
+                        raise JobError(
+                            "part of the Dataset is lost, and Ray has no CPU left to compute it "
+                            "again; lower workers or threads"
+                        )
+                return result.result()[0]
+            finally:
+                result.cancel()
 
     tasks = [asyncio.create_task(hand_over(partition)) for partition in range(len(blocks))]
     try:

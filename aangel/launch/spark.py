@@ -23,7 +23,7 @@ from aangel.launch.spark_slots import reservation
 
 T = TypeVar("T")
 _CAUSE = re.compile(r"^(?:\w+\.)*\w+(?:Error|Exception): .*", re.MULTILINE)
-_CANCEL_AGAIN_S = 0.5
+_CANCEL_AGAIN_S, _POOL = 0.5, "spark.scheduler.pool"
 
 
 class SparkCluster(EngineCluster):
@@ -54,8 +54,8 @@ class SparkCluster(EngineCluster):
 
         if not isinstance(data, DataFrame):
             return data
-        fields = [(each.name, to_arrow_type(each.dataType)) for each in data.schema]
-        return SpreadFrame(pa.schema(fields), functools.partial(_spread, data))
+        fields = [(each.name, to_arrow_type(each.dataType, timezone="UTC")) for each in data.schema]
+        return SpreadFrame(pa.schema(fields), functools.partial(_spread, _Jobs(self.spark), data))
 
     def __getstate__(self) -> dict[str, Any]:
         """So that a fitted estimator can be pickled. A session cannot."""
@@ -64,14 +64,14 @@ class SparkCluster(EngineCluster):
     def _engine(self) -> Engine:
         if self.spark is None:
             raise InputError("a SparkCluster loses its session when it is pickled; make a new one")
-        return _Executors(self.spark.sparkContext)
+        return _Executors(self.spark)
 
 
 class _Executors:
     name = "Spark"
 
-    def __init__(self, context: Any) -> None:
-        self._context = context
+    def __init__(self, spark: Any) -> None:
+        self._context, self._jobs = spark.sparkContext, _Jobs(spark)
 
     @contextlib.asynccontextmanager
     async def reserve(
@@ -82,9 +82,7 @@ class _Executors:
         async def confirm() -> None:
             probe = self._context.parallelize([], 1).count
             try:
-                await asyncio.wait_for(
-                    _job(self._context, "aangel's spare slot", probe), patience_s
-                )
+                await asyncio.wait_for(self._jobs.run("aangel's spare slot", probe), patience_s)
             except TimeoutError:
                 raise InputError(
                     f"the workers hold all the task slots that Spark got within {patience_s:g} s, "
@@ -92,12 +90,12 @@ class _Executors:
                     "spark.dynamicAllocation.enabled=false"
                 ) from None
 
-        yield self._room._replace(confirm=confirm if self._room.keeps_tasks else None)
+        yield self._room._replace(confirm=confirm) if self._room.keeps_tasks else self._room
 
     async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
         task = functools.partial(spark_tasks.host, invitation, self._room.keeps_tasks)
         tasks = self._context.parallelize(seats, len(seats))
-        await _job(self._context, "aangel's hosts", lambda: tasks.foreachPartition(task))
+        await self._jobs.run("aangel's hosts", lambda: tasks.foreachPartition(task))
 
 
 def column_named(name: str) -> str:
@@ -105,39 +103,51 @@ def column_named(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-async def _spread(frame: Any, places: Mapping[str, int], handover: Handover) -> list[Receipt]:
+async def _spread(
+    jobs: "_Jobs", frame: Any, places: Mapping[str, int], handover: Handover
+) -> list[Receipt]:
     def action() -> Any:
         numbered = frame.toDF(*(f"column{place}" for place in range(len(frame.columns))))
         chosen = numbered.select([f"column{place}" for place in places.values()])
         task = functools.partial(spark_tasks.hand_over, handover, list(places))
         return chosen.mapInArrow(task, "receipt string").collect()
 
-    rows = await _job(frame.sparkSession.sparkContext, "aangel's input", action)
+    rows = await jobs.run("aangel's input", action)
     return [Receipt(*fields) for _, *fields in sorted(json.loads(row.receipt) for row in rows)]
 
 
-async def _job(context: Any, description: str, action: Callable[[], T]) -> T:
-    """On a thread of its own, since the job's group belongs to the thread."""
-    group, pool = f"aangel-{secrets.token_hex(8)}", ThreadPoolExecutor(1)
+class _Jobs:
+    def __init__(self, spark: Any) -> None:
+        """On the user's thread, whose scheduler pool our jobs take."""
+        self._context = spark.sparkContext
+        self._pool = self._context.getLocalProperty(_POOL)
 
-    def run() -> T:
-        context.setJobGroup(group, description, interruptOnCancel=True)
+    async def run(self, description: str, action: Callable[[], T]) -> T:
+        """On a thread of its own, since the job's group belongs to the thread."""
+        context = self._context
+        group, pool = f"aangel-{secrets.token_hex(8)}", ThreadPoolExecutor(1)
+
+        def in_group() -> T:
+            context.setJobGroup(group, description, interruptOnCancel=True)
+            context.setLocalProperty(_POOL, self._pool)
+            try:
+                return action()
+            except Exception as error:
+                causes = _CAUSE.findall(str(error).partition("\n\tat ")[0])
+                failure = JobError(
+                    f"Spark failed on {description}: {causes[-1] if causes else error}"
+                )
+                failure.add_note(str(error))
+                raise failure from None
+
+        running = asyncio.get_running_loop().run_in_executor(pool, in_group)
+        pool.shutdown(wait=False)
         try:
-            return action()
-        except Exception as error:
-            causes = _CAUSE.findall(str(error).partition("\n\tat ")[0])
-            failure = JobError(f"Spark failed on {description}: {causes[-1] if causes else error}")
-            failure.add_note(str(error))
-            raise failure from None
-
-    running = asyncio.get_running_loop().run_in_executor(pool, run)
-    pool.shutdown(wait=False)
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        while not running.done():  # The job may not have been submitted yet.
-            with contextlib.suppress(Exception):  # Spark may have stopped.
-                context.cancelJobGroup(group)
-            await asyncio.wait([running], timeout=_CANCEL_AGAIN_S)
-        running.exception()
-        raise
+            return await asyncio.shield(running)
+        except asyncio.CancelledError:
+            while not running.done():  # The job may not have been submitted yet.
+                with contextlib.suppress(Exception):  # Spark may have stopped.
+                    context.cancelJobGroup(group)
+                await asyncio.wait([running], timeout=_CANCEL_AGAIN_S)
+            running.exception()
+            raise

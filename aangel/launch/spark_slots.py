@@ -9,7 +9,8 @@ from aangel.base.errors import InputError
 from aangel.launch.engine_hosts import Reservation
 
 _POLL_S, _REGISTERING_S = 0.2, 15
-"""Executors come for some seconds after an application starts, and nothing says how many will."""
+"""Executors come for some seconds after an application starts, and its settings may not say how
+many."""
 
 
 class Capacity(NamedTuple):
@@ -42,8 +43,10 @@ async def reservation(
     each = max(number("executor.cores", 1) // task_cores, found.slots // found.executors)
     most = number("cores.max", math.inf) / task_cores
     if dynamic:
-        workers = workers or found.executors
         most = min(most, each * number("dynamicAllocation.maxExecutors", math.inf))
+        asked = (number(f"dynamicAllocation.{name}Executors", 0) for name in ("min", "initial"))
+        usual = max(found.executors, number("executor.instances", 0), *asked)
+        workers = workers or max(1, int(min(usual, most - 1)))
         if most <= workers:
             raise InputError(
                 f"under dynamic allocation each of the {workers} workers keeps a task slot, and "
@@ -57,8 +60,9 @@ async def reservation(
             most = each * number("executor.instances", math.inf)
         most = found.slots if is_local else most
         deadline = time.monotonic() + patience_s
+        settled = context.startTime / 1000 + (_REGISTERING_S if most == math.inf else patience_s)
         while found.slots < (workers or most) <= most and time.monotonic() < deadline:
-            if found.slots and time.time() > context.startTime / 1000 + _REGISTERING_S:
+            if found.slots and time.time() > settled:
                 break
             await asyncio.sleep(_POLL_S)
             found = _capacity(context)

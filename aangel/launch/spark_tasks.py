@@ -22,7 +22,10 @@ def _place() -> str:
 
 def host(invitation: Invitation, keeps_task: bool, seats: Iterable[int]) -> None:
     for seat in seats:
-        attend(invitation, seat, _place(), os.getpid() if keeps_task else _executor().pid)
+        owner = os.getpid() if keeps_task else _executor().pid
+        attend(
+            invitation, seat, _place(), owner, os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
+        )
 
 
 def hand_over(handover: Any, names: Sequence[str], batches: Iterable[Any]) -> Iterator[Any]:

@@ -40,7 +40,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--secret", metavar="FILE", help="made by `aangel secret FILE`")
     parser.add_argument("--workers", type=int, default=1, help="how many the master waits for")
     parser.add_argument("--servers", type=int, help="likewise; for auto, a quarter of the ranks")
-    parser.add_argument("--threads", type=int, default=available_cpus(), help="default: the cores")
+    parser.add_argument("--threads", type=int, help="default: the cores")
     parser.add_argument("--rank", type=int, help="default: the first that is free")
     parser.add_argument("--announce", metavar="HOST", help="where others reach this server")
     add_options(parser, NetworkOptions)
@@ -98,7 +98,10 @@ def _serving(args: argparse.Namespace, folder: Path) -> Coroutine[Any, Any, None
         return master.serve(lambda at: _log(LISTENING + at))
     seat = Seat(args.rank, args.generation, lambda: told["master"], folder, sharing=args.sharing)
     return _member(
-        args.role, seat if args.folder else seat._replace(log=_log), network, args.threads
+        args.role,
+        seat if args.folder else seat._replace(log=_log),
+        network,
+        args.threads or available_cpus(),
     )
 
 
@@ -116,8 +119,9 @@ async def _by_rank(args: argparse.Namespace, folder: Path) -> None:
     from aangel.node.master_file import MasterFile
 
     part, file = own_part(args.servers), MasterFile(args.master_file)
-    seat = Seat(part.rank, 0, file.read, folder, _log)
-    work = [file.removal(), _member(part.role, seat, _network(args, part.role, None), args.threads)]
+    seat = Seat(part.rank, 0, file.read, folder, _log, part.sharing)
+    threads = args.threads or part.threads
+    work = [file.removal(), _member(part.role, seat, _network(args, part.role, None), threads)]
     if part.has_master:
         master = Master(part.workers, part.servers, _network(args, "master", None))
         work.insert(0, master.serve(file.write))

@@ -4,6 +4,8 @@ It is no secret, and it is read again at each try, so one that an earlier job le
 """
 
 import asyncio
+import contextlib
+import errno
 from pathlib import Path
 
 from aangel.base.atomic import replacing, writable_target
@@ -21,9 +23,9 @@ class MasterFile:
         try:
             with self.path.open(errors="replace") as file:
                 line = file.readline(1000).strip()
-        except FileNotFoundError:
-            return None
         except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ESTALE):  # NFS says that while it is replaced.
+                return None
             raise InputError(f"{self.path}: {error.strerror}") from None
         if line and not line.startswith(_PREFIX):
             raise InputError(f"{self.path} is not a master file; choose another path")
@@ -38,6 +40,10 @@ class MasterFile:
 
     async def removal(self) -> None:
         """Wait until it has been there, and is gone."""
-        for wanted in (True, False):
-            while self.path.exists() != wanted:
-                await asyncio.sleep(_CHECK_S)
+        seen = False
+        while True:
+            with contextlib.suppress(OSError):
+                if not (exists := self.path.exists()) and seen:
+                    return
+                seen = exists
+            await asyncio.sleep(_CHECK_S)

@@ -10,6 +10,7 @@ from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.reader import Piece, Reader
 from aangel.data.schema import Schema, listed
+from aangel.net.failures import ConnectionLost
 from aangel.program.job_files import text_of
 from aangel.program.staged import Staged
 from aangel.program.staging import Staging
@@ -112,4 +113,8 @@ class StagedPartitions(StagedFrame):
         first_rows = (heights.cumsum() - heights).tolist()
         for at in np.flatnonzero(readers == self._worker.rank).tolist():
             _, path, offset, size, _ = self._described["parts"][at]
-            yield np.asarray(np.memmap(path, np.uint8, "r", offset, size)), first_rows[at]
+            try:
+                message = np.asarray(np.memmap(path, np.uint8, "r", offset, size))
+            except FileNotFoundError:
+                raise ConnectionLost("a host has lost its partitions") from None
+            yield message, first_rows[at]

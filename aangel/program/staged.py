@@ -68,7 +68,11 @@ class Staged(Dataset):
         if staging.converter:
             self.vocabulary = staging.converter.vocabulary.arrays()
         own = [staging.first_rows[-1], staging.entries, list(staging.label_names.items())]
-        heights, entries, names = zip(*await worker.gather(own), strict=True)
+        heights, entries, names, widths = zip(
+            *await worker.gather([*own, [*staging.widths]]), strict=True
+        )
+        if len(set().union(*widths)) > 1:
+            await staging.make_sparse()
         self.rows, self.entries, self._staging = sum(heights), sum(entries), staging
         if not self.rows:
             raise InputError(f"{self._described['name']}: no rows found")

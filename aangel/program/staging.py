@@ -41,6 +41,8 @@ class Staging:
         self.first_rows, self.entries = [0], 0
         """`first_rows` has that of each piece, and then the number of rows."""
         self.label_names: dict[float, str] = {}
+        self.widths: set[int] = set()
+        """Of the pieces' dense parts. They differ if only some of a column's vectors are dense."""
 
     async def read(self, pieces: AsyncIterator[Piece], on_progress: Callable[[int], None]) -> None:
         """Several are parsed at once, so a file that cannot be split still uses all threads."""
@@ -59,6 +61,12 @@ class Staging:
                 if not abandoned.cancel():
                     abandoned.exception()  # Or asyncio would log it.
 
+    async def make_sparse(self) -> None:
+        pieces, self.pieces = self.pieces, self._worker.stored()
+        for place in range(len(pieces)):
+            await self.pieces.append(await self._worker.compute(pieces[place].sparse))
+            pieces.forget(place)
+
     def _convert(self, piece: Piece, take: Take) -> Converted:
         if isinstance(found := piece(), Rows):
             narrow = found._replace(ids=found.ids.astype(narrowest(found.ids), copy=False))
@@ -73,6 +81,7 @@ class Staging:
         add_label_names(self.label_names, names, self._schema)
         if rows.height:
             await self.pieces.append(rows)
+            self.widths.add(rows.dense.shape[1])
             self.first_rows.append(self.first_rows[-1] + rows.height)
             self.entries += len(rows.ids) + rows.dense.size
 

@@ -23,6 +23,8 @@ from aangel.ps.stores import DenseStore, SparseStore, Update
 from aangel.sync.modes import controller_named
 
 Store = SparseStore | DenseStore
+Attempt = tuple[int, ...]
+"""Names one try at an outside task."""
 _DENSE = "dense tables"
 """Dense tables have no keys, but share a gate so that one function can take several."""
 
@@ -44,9 +46,9 @@ class TableService:
         self._requests: dict[str, Any] = {}
         self._snapshot: Snapshot | None = None
         self._homes: dict[int, Connection] = {}
-        self._connections: dict[Connection, int | None] = {}
+        self._connections: dict[Connection, Attempt | None] = {}
         """With the attempt whose pushes each now brings, if it is an outside task's."""
-        self._staged: dict[int, list[tuple[ServedTable, Update]]] = {}
+        self._staged: dict[Attempt, list[tuple[ServedTable, Update]]] = {}
 
     def attach(self, connection: Connection, lanes: list[int]) -> None:
         """From now on the connection speaks to this job, for these lanes."""
@@ -119,28 +121,29 @@ class TableService:
     def on_push(
         self, sender: Connection, lane: int, name: str, wanted: Any, change: Any, clock: bool
     ) -> None:
-        table = self._table(name)
-        if (attempt := self._connections.get(sender)) is not None:
-            update = table.store.update(table.keyspace, lane, wanted, change)
-            self._staged.setdefault(attempt, []).append((table, update))
-            return
+        table, attempt = self._table(name), self._connections.get(sender)
         if change is not None:
-            table.push(self._lane(lane), table.store.update(table.keyspace, lane, wanted, change))
+            update = table.store.update(table.keyspace, lane, wanted, change)
+            if attempt:
+                self._staged.setdefault(attempt, []).append((table, update))
+            else:
+                table.push(self._lane(lane), update)
         if clock:
             table.follow(table.controller.clock(self._lane(lane)))
 
-    def on_stage(self, sender: Connection, attempt: int) -> None:
-        """From now on its pushes wait until `accept` names this attempt at a task."""
-        self._connections[sender] = attempt
-        self._staged.setdefault(attempt, [])
+    def on_stage(self, sender: Connection, attempt: list[int]) -> None:
+        """From now on its pushes wait until `accept` names this attempt."""
+        self._connections[sender] = tuple(attempt)
+        self._staged.setdefault(tuple(attempt), [])
 
-    def on_accept(self, _: Connection, lane: int, attempts: list[int]) -> None:
+    def on_staged(self, _: Connection) -> list[Attempt]:
+        return list(self._staged)
+
+    def on_accept(self, _: Connection, lane: int, attempts: list[list[int]]) -> None:
         """These attempts' pushes become the lane's, in this order. All others are dropped."""
         staged, self._staged = self._staged, {}
-        if not staged.keys() >= {*attempts}:
-            raise JobError("some tasks pushed to a server that has since been lost")
         for attempt in attempts:
-            for table, update in staged[attempt]:
+            for table, update in staged[tuple(attempt)]:
                 table.push(self._lane(lane), update)
 
     def on_receipt(self, _: Connection, lane: int, name: str) -> Any:

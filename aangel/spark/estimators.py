@@ -11,6 +11,7 @@ from aangel.algos.trees.options import CLASSIFICATION, REGRESSION
 from aangel.api import Training
 from aangel.base.errors import InputError, suggestion
 from aangel.data.options import ReadingOptions
+from aangel.data.roles import NO_COLUMN
 from aangel.launch.cluster import ClusterOptions
 from aangel.launch.spark import SparkCluster, column_named
 from aangel.spark.models import FittedModel
@@ -80,6 +81,10 @@ class _Estimator(Estimator, Declared, DefaultParamsReadable, DefaultParamsWritab
                 dataset.filter(~is_valid),
                 _chosen(dataset.filter(is_valid), inputs + wanted),
             )
+        if self.cluster and any(sizes.values()):
+            raise InputError("give workers and servers to the cluster, or give no cluster")
+        if self._algorithm == "kmeans":
+            roles["label"] = NO_COLUMN
         cluster = self.cluster or SparkCluster(dataset.sparkSession, **sizes)
         train = _chosen(dataset, inputs + wanted)
         model = Training(self._algorithm, train, valid=valid, cluster=cluster, **options, **roles)

@@ -24,11 +24,12 @@ _PIECE_BYTES = 1 << 22
 
 
 class FittedModel(Model, Declared, MLReadable, MLWritable):
-    """`model` is aangel's own, as from `aangel.load`. `inputs` are the columns that it reads."""
+    """`model` is aangel's own, or an estimator that has it. `inputs` are the columns that it
+    reads."""
 
     def __init__(self, model: Any = None, inputs: list[str] | None = None) -> None:
         super().__init__()
-        self.model = model
+        self.model = model = getattr(model, "model_", model)
         self._shared: Any = None
         schema = model and model.schema
         self.inputs = inputs or (
@@ -37,10 +38,13 @@ class FittedModel(Model, Declared, MLReadable, MLWritable):
 
     def _transform(self, dataset: Any) -> Any:
         header, outputs = Header(dataset.columns, "the DataFrame"), scoring.outputs_of(self.model)
-        renamed = [self.getOrDefault(name) for name in _INPUTS if self.isSet(name)]
-        places = [header.place(name, "for the model") for name in renamed or self.inputs]
+        params = _INPUTS[1:] if self.model.algorithm == "als" else _INPUTS[:1]
+        read = list(self.inputs)
+        for place, param in enumerate(params):
+            read[place] = self.getOrDefault(param) if self.isSet(param) else read[place]
+        places = [header.place(name, "for the model") for name in read]
         names = [*map(self.getOrDefault, outputs)]
-        for name in set(names).intersection(dataset.columns):
+        for name in {*map(str.lower, names)}.intersection(map(str.lower, dataset.columns)):
             raise InputError(f"the DataFrame has a column {name!r} already")
         context = dataset.sparkSession.sparkContext
         if not self._shared or self._shared[0] is not context:

@@ -5,7 +5,7 @@ from typing import Any, Self, TypeVar
 
 from pyspark import AccumulatorParam
 
-from aangel.base.errors import InputError
+from aangel.base.errors import InputError, JobError
 from aangel.base.kernel import link_kernels
 from aangel.launch.engine_hosts import EngineNodes
 from aangel.launch.own_tables import OwnTables
@@ -13,20 +13,39 @@ from aangel.launch.session import Session
 from aangel.launch.spark import SparkCluster
 from aangel.net.failures import ConnectionLost
 from aangel.ps.party import Party
-from aangel.spark.task_tables import Route, TaskTable
+from aangel.spark.task_tables import Route, TaskTable, staged_push
 
 T = TypeVar("T")
+_DRIVER = (-1, 0, 0)
+"""In place of a task's stage, partition and attempt."""
 
 
 class _Pushers(AccumulatorParam):
     """The attempt that succeeded, by stage and partition."""
 
-    def zero(self, value: Any) -> dict[Any, int]:
+    def zero(self, value: Any) -> dict[Any, Any]:
         return {}
 
-    def addInPlace(self, known: dict[Any, int], more: dict[Any, int]) -> dict[Any, int]:
+    def addInPlace(self, known: dict[Any, Any], more: dict[Any, Any]) -> dict[Any, Any]:
         known.update(more)
         return known
+
+
+def _fault(finished: set[Any], staged: set[Any]) -> Exception | None:
+    if not finished <= staged:
+        return JobError("some tasks pushed to a server that has since been lost")
+    partitions = {each[:2] for each in staged - {_DRIVER}}
+    if len({stage for stage, _ in partitions}) > 1:
+        return InputError(
+            "two Spark stages have pushed since the last commit, which could count rows twice, so "
+            "all is dropped; commit after each action, or discard after a failed one"
+        )
+    if partitions - {each[:2] for each in finished}:
+        return InputError(
+            "a task pushed but did not run to its end, as under limit() or in a failed action, so "
+            "all is dropped"
+        )
+    return None
 
 
 class _Driver(Party):
@@ -46,6 +65,7 @@ class SharedTables:
         self._tables: dict[str, Any] = {}
         self._pushers = cluster.spark.sparkContext.accumulator({}, _Pushers())
         self._own: OwnTables | None = None
+        self._ended: set[int] = set()
 
     def __enter__(self) -> Self:
         async def start(session: Session) -> None:
@@ -81,17 +101,13 @@ class SharedTables:
         If it is `durable`, the driver keeps a copy, which the tables go back to after a lost
         server.
         """
-        pushers = self._pushers.value
-        if len({stage for stage, _ in pushers}) > 1:
-            self.discard()
-            raise InputError(
-                "two Spark stages have pushed since the last commit, which could count rows twice, "
-                "so those are dropped; commit after each action, or discard after a failed one"
-            )
-        self._pushers.value = {}
 
         async def apply(own: OwnTables) -> None:
-            await own.client.call_all("accept", 0, [pushers[key] for key in sorted(pushers)])
+            finished, staged = await self._take(own)
+            if fault := _fault(finished, staged):
+                await own.client.call_all("accept", 0, [])
+                raise fault
+            await own.client.call_all("accept", 0, sorted({*finished, *staged & {_DRIVER}}))
             for table in self._tables.values():
                 await table.clock()
                 await table.flush()
@@ -101,9 +117,23 @@ class SharedTables:
         self.perform(apply)
 
     def discard(self) -> None:
-        """Drop what tasks have pushed since the last commit."""
-        self._pushers.value = {}
-        self.perform(lambda own: own.client.call_all("accept", 0, []))
+        """Drop what has been pushed since the last commit."""
+
+        async def drop(own: OwnTables) -> None:
+            await self._take(own)
+            await own.client.call_all("accept", 0, [])
+
+        self.perform(drop)
+
+    async def _take(self, own: OwnTables) -> tuple[set[Any], set[Any]]:
+        """The attempts that succeeded, and all that pushed, but for stragglers of old stages."""
+        finished, self._pushers.value = set(self._pushers.value.values()), {}
+        staged = set.intersection(
+            *({*map(tuple, each)} for each in await own.client.call_all("staged"))
+        )
+        ended, self._ended = self._ended, self._ended | {each[0] for each in staged - {_DRIVER}}
+        old = {each for each in finished | staged if each[0] in ended}
+        return finished - old, staged - old
 
     def perform(self, work: Callable[[OwnTables], Awaitable[T]]) -> T:
         async def run(_: Session) -> T:
@@ -142,7 +172,7 @@ class SharedTable:
         return self._owner.perform(lambda _: self._table.pull(*which))
 
     def push(self, *arguments: Any) -> None:
-        self._owner.perform(lambda _: self._table.push(*arguments))
+        self._owner.perform(lambda own: staged_push(own.client, self._table, _DRIVER, arguments))
 
     def items(self) -> Any:
         """Every key of a sparse table, ascending, and its row."""

@@ -51,6 +51,13 @@ class _Line:
 _line = functools.cache(_Line)
 
 
+async def staged_push(client: Client, table: Any, attempt: Any, arguments: Any) -> None:
+    staging = client.call_all("stage", attempt)
+    await table.push(*arguments)
+    await table.flush()
+    await staging
+
+
 class TaskTable(NamedTuple):
     """Pulls see the last commit. Pushes wait on the servers for the next."""
 
@@ -67,15 +74,9 @@ class TaskTable(NamedTuple):
     def push(self, *arguments: Any) -> None:
         task = TaskContext.get()
         assert task
-
-        async def push(client: Client, table: Any) -> None:
-            staging = client.call_all("stage", task.taskAttemptId())
-            await table.push(*arguments)
-            await table.flush()
-            await staging
-
-        self._call(push)
-        self.pushers.add({(task.stageId(), task.partitionId()): task.taskAttemptId()})
+        attempt = (task.stageId(), task.partitionId(), task.taskAttemptId())
+        self._call(lambda client, table: staged_push(client, table, attempt, arguments))
+        self.pushers.add({attempt[:2]: attempt})
 
     def _call(self, work: Any) -> Any:
         async def run() -> Any:

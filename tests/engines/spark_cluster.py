@@ -24,6 +24,9 @@ SETTINGS = {
     "spark.executor.cores": "2",
     "spark.executor.memory": "600m",
     "spark.executorEnv.PYTHONPATH": str(ROOT),
+    # YARN gives containers another home, where they would compile again.
+    "spark.executorEnv.AANGEL_CACHE": os.environ.get("AANGEL_CACHE")
+    or str(Path.home() / ".cache/aangel"),
     "spark.sql.shuffle.partitions": "4",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",

@@ -1,6 +1,5 @@
 """Hadoop's own mini cluster: HDFS through WebHDFS, and Spark on YARN."""
 
-
 import fsspec
 import pytest
 

@@ -46,7 +46,16 @@ def test_mpirun(daemons, data, ranks, servers):
     succeed("secret", secret := data.with_name("secret"))
     (file := data.with_name("master")).write_text("aangel master at 127.0.0.1:1\n")  # An old one.
     where = ("--master-file", file, "--secret", secret)
-    mpirun = ("mpirun", "--allow-run-as-root", "--oversubscribe", "-n", ranks)
+    mpirun = (
+        "mpirun",
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--mca",
+        "oob_tcp_if_include",
+        "lo",
+        "-n",
+        ranks,
+    )
     node = (sys.executable, "-m", "aangel.node", "auto", "--threads=1", f"--servers={servers}")
     running = daemons.start("mpirun", *mpirun, *node, *where, PYTHONPATH=str(ROOT))
     succeed("train", "logistic", data, "--label=bought", "--model", data.with_name("model"), *where)

@@ -2,6 +2,7 @@
 
 import asyncio
 import pickle
+import re
 import runpy
 import time
 
@@ -128,6 +129,11 @@ def test_dense_and_sparse_vectors_are_a_matrix(cluster, vectors):
     )
     scores = np.array([row.rawPrediction for row in moved.collect()])
     assert np.allclose(scores, local.decision_function(x)[:, None] * [-1, 1], atol=0.02)
+    shorter = frame.sparkSession.createDataFrame([(Vectors.dense([1.0]),)], ["features"])
+    with pytest.raises(Exception, match="size 30 in training; got 1"):
+        fitted.transform(shorter).collect()
+    with pytest.raises(InputError, match="has a column 'prediction' already"):
+        fitted.transform(frame.withColumn("Prediction", frame.label))
 
 
 def test_columns_of_any_type_and_validation(spark, cluster):
@@ -142,6 +148,17 @@ def test_columns_of_any_type_and_validation(spark, cluster):
     assert [row.prediction for row in fitted.transform(frame).collect()] == fitted.model.predict(
         table
     ).tolist()
+
+
+def test_timestamps_and_a_feature_called_label(spark, cluster):
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    frame = spark.range(2000).selectExpr("timestamp_seconds(id * 3600) AS time")
+    frame = frame.withColumn("label", (functions.hour("time") >= 12).cast("int"))
+    fitted = aangel.spark.DecisionTreeClassifier(featuresCols=["time"], cluster=cluster).fit(frame)
+    assert "time.hour" in "".join(fitted.model.inspect(5, 0))
+    assert not fitted.transform(frame).filter("prediction != label").count()
+    centres = aangel.spark.KMeans(featuresCols=["label"], n_clusters=2, cluster=cluster).fit(frame)
+    assert sorted(centres.model.cluster_centers_.ravel()) == [0, 1]
 
 
 def test_the_unsupervised_estimators(spark, cluster, vectors):
@@ -175,7 +192,9 @@ def test_every_option_of_every_algorithm_is_a_param(spark):
     kinds = [each for each in kinds if hasattr(each, "_algorithm")]
     assert {each._algorithm for each in kinds} == set(ALGORITHMS)
     for kind in kinds:
-        assert "sync: When a lane" in kind().explainParams()
+        recorded = ALGORITHMS[kind._algorithm].options().as_dict().keys()
+        absent = recorded - {param.name for param in kind().params}
+        assert absent <= {"task", "text", "user", "item", "value"}
     with pytest.raises(InputError, match="did you mean max_depth"):
         aangel.spark.GBDTRegressor(maxDepth=3)
     with pytest.raises(InputError, match="max_depth must be"):
@@ -223,7 +242,18 @@ def test_a_retried_task_counts_once(spark, cluster):
         tables.commit()
         assert counts.pull([99]) == 8
 
-        tasks.collect()
+        counts.push([99], [100])
+        tables.discard()
+        counts.push([98], [1])
+        tables.commit()
+        assert counts.pull([98, 99]).ravel().tolist() == [1, 8]
+
+        pushing = functions.udf(lambda _: counts.push([99], [1]), "int")
+        spark.range(0, 1000, 1, 2).limit(20).select(pushing("id")).collect()
+        with pytest.raises(InputError, match="did not run to its end"):
+            tables.commit()
+
+        spark.sparkContext.parallelize(range(4), 4).map(count).collect()
         next(each for each in our_processes() if "server" in each.cmdline()).kill()
         with pytest.raises(JobError, match="back at their last commit"):
             tables.commit()
@@ -268,3 +298,9 @@ def test_rows_that_come_back_in_another_order_start_the_job_over(spark, cluster)
     table = table_for("logistic")
     expected = trained("logistic", table, epochs=600).evaluate(table)
     assert model.evaluate(table) == pytest.approx(expected, rel=0.01)
+
+
+def test_the_docs_snippets(spark, capsys):
+    page = (ROOT / "docs" / "engines.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.S)), {"__name__": "__main__"})
+    assert "[[41.]]" in capsys.readouterr().out
