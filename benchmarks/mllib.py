@@ -1,6 +1,7 @@
 """Our pyspark.ml estimators against Spark MLlib's, from the same cached DataFrame.
 
 MLlib runs once, as it takes minutes. We then take the first of our settings that is as good.
+Install OpenBLAS first, or MLlib goes without its fastest kernels.
 """
 
 import functools
@@ -163,7 +164,7 @@ def kmeans():
         lambda model: inertia(np.array(model.clusterCenters(), np.float32), x),
         lambda model: inertia(model.cluster_centers_, x),
     )
-    peer = KMeans(k=256, maxIter=20, tol=0, initMode="random")
+    peer = KMeans(k=256, maxIter=20, tol=0, initMode="random", solver="block")
     ours = [spark.KMeans(n_clusters=256, max_iter=20, tol=0, init="random")]
     yield _compare("KMeans, points, k=256, 20 iterations", frame, 10, peer, ours, costs)
 
