@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         RandomForestRegressor,
     )
     from aangel.estimators.unsupervised import ALS, LDA, KMeans
+    from aangel.exports import export
     from aangel.launch.cluster import EmbeddedCluster, LocalCluster
     from aangel.launch.ray import RayCluster as RayCluster
     from aangel.launch.remote_clusters import RunningCluster, SSHCluster
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that each process loads only what its role needs.
 _HOMES = {
+    "export": "exports",
     "load": "api",
     "train": "api",
     "LinearRegression": "estimators.linear",
@@ -69,6 +71,7 @@ __all__ = [
     "RunningCluster",
     "SSHCluster",
     "__version__",
+    "export",
     "load",
     "train",
 ]

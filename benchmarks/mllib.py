@@ -113,7 +113,7 @@ def _classifying(work: str, data: inputs.Split, target: float, peer, ours, by_er
 
     measure = "error rate" if by_errors else "log loss"
     costs = (measure, theirs, lambda model: cost(model.predict_proba(data.test_x)))
-    yield _compare(work, frame, target, peer, [ours], costs)
+    yield _compare(work, frame, target, peer, ours, costs)
 
 
 def logistic():
@@ -126,7 +126,7 @@ def logistic():
     used = np.flatnonzero(x.getnnz(axis=0))
     data, _ = inputs.Split(x[:, used], y, test_x[:, used], test_y), _spark()
     peer = LogisticRegression(maxIter=20, regParam=5e-6, standardization=False)
-    yield from _classifying("Logistic, clicks", data, 20, peer, spark.LogisticRegression())
+    yield from _classifying("Logistic, clicks", data, 20, peer, [spark.LogisticRegression()])
 
 
 def gbdt():
@@ -137,7 +137,8 @@ def gbdt():
     x, y, test_x, test_y = inputs.table()
     data, _ = inputs.Split(x[::4], y[::4], test_x, test_y), _spark()
     peer = GBTClassifier(maxIter=100, maxDepth=7, stepSize=0.1, cacheNodeIds=True)
-    ours = spark.GBDTClassifier(n_estimators=100, max_depth=7, learning_rate=0.1, max_bin=32)
+    settings = {"n_estimators": 100, "max_depth": 7, "max_bin": 32}
+    ours = [spark.GBDTClassifier(learning_rate=rate, **settings) for rate in (0.1, 0.2)]
     yield from _classifying("GBDT, a quarter of table, 100 trees", data, 10, peer, ours)
 
 
@@ -149,7 +150,7 @@ def forest():
     x, y, test_x, test_y = inputs.frames("covtype")
     data, _ = inputs.Split(x.to_numpy(float), y - 1, test_x.to_numpy(float), test_y - 1), _spark()
     peer = RandomForestClassifier(numTrees=100, maxDepth=20, cacheNodeIds=True, maxMemoryInMB=2048)
-    ours = spark.RandomForestClassifier(n_estimators=100, max_depth=20)
+    ours = [spark.RandomForestClassifier(n_estimators=100, max_depth=20)]
     yield from _classifying("Forest, covtype, 100 trees of depth 20", data, 10, peer, ours, True)
 
 
@@ -170,6 +171,7 @@ def kmeans():
 
 
 def als():
+    """Each side has 16 numbers for a user or an item; two of ours are for the biases."""
     from pyspark.ml.recommendation import ALS
 
     from aangel import spark
@@ -178,6 +180,8 @@ def als():
     held = np.random.default_rng(inputs.SEED).random(cells.nnz) < 0.1
     users, items, stars = cells.row, cells.col, cells.data.astype(float)
     frame = _cached("train", user=users[~held], item=items[~held], rating=stars[~held])
+
+    errors = []
 
     def error(predictions) -> float:
         return float(np.sqrt(np.mean((predictions.clip(1, 5) - stars[held]) ** 2)))
@@ -188,16 +192,25 @@ def als():
             table = factors.toArrow()
             sides.append(np.zeros((count, model.rank)))
             sides[-1][table["id"].to_numpy()] = table["features"].to_pylist()
-        return error(np.einsum("ij,ij->i", sides[0][users[held]], sides[1][items[held]]))
+        errors.append(error(np.einsum("ij,ij->i", sides[0][users[held]], sides[1][items[held]])))
+        return errors[0]
 
     pairs = np.column_stack([users[held], items[held]])
     costs = ("RMSE", theirs, lambda model: error(model.predict(pairs)))
     peer = ALS(rank=16, maxIter=10, regParam=0.05, numUserBlocks=_CORES, numItemBlocks=_CORES)
     ours = [
-        spark.ALS(factors=16, epochs=epochs, implicit=False, regularization=5)
+        spark.ALS(factors=14, epochs=epochs, implicit=False, regularization=5)
         for epochs in (3, 5, 10)
     ]
-    yield _compare("Explicit ALS, ratings, 16 factors", frame, 10, peer, ours, costs)
+    yield (result := _compare("Explicit ALS, ratings", frame, 10, peer, ours, costs))
+
+    x = sp.csr_matrix((stars[~held], (users[~held], items[~held])), cells.shape)
+    alone = aangel.ALS(factors=14, epochs=5, implicit=False, regularization=5)
+    (seconds,), found = race({"aangel": timed(lambda: alone.fit(x))}, 3).values(), costs[2](alone)
+    work, note = "Explicit ALS, ratings, from a matrix and without Spark", f"RMSE {found:.5g}"
+    yield Result(
+        work, seconds, result.peer, result.theirs, 10, note, sound=found <= 1.01 * errors[0]
+    )
 
 
 def _perplexity(topics: np.ndarray, documents) -> float:

@@ -26,7 +26,7 @@ def test_the_readme_runs_as_pasted(pasted):
     assert pasted(sys.executable, "-c", blocks(ROOT / "README.md", "python")[0])
 
 
-@pytest.mark.parametrize("page", ["trees.md", "kmeans.md", "als.md", "lda.md"])
+@pytest.mark.parametrize("page", ["trees.md", "kmeans.md", "als.md", "lda.md", "export.md"])
 def test_a_pages_first_commands_run(pasted, page):
     assert pasted("sh", "-ec", blocks(ROOT / "docs" / page, "sh")[0])
 

@@ -43,6 +43,11 @@ class Model(ABC):
         self.form: str | None = description["format"]
         """Settles how to read lines of whole numbers."""
 
+    @property
+    def arrays(self) -> Mapping[str, Array]:
+        """As docs/formats.md lists them."""
+        return self._arrays
+
     def save(self, path: str | os.PathLike[str]) -> None:
         model_file.write(path, {**self._description, "written_by": __version__}, self._arrays)
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-_EXTRAS = {"pyspark": "spark", "ray": "ray"}
+_EXTRAS = {"onnx": "onnx", "pyspark": "spark", "ray": "ray"}
 
 
 class AangelError(Exception):

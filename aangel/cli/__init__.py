@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> int:
         return 2 if isinstance(error, InputError) else 1
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
-    except (OSError, MemoryError) as error:
+    except (OSError, MemoryError, ModuleNotFoundError) as error:
         print(f"aangel: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
     return 0

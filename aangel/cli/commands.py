@@ -12,10 +12,12 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from aangel import exports
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.algos.model_file import is_model, model_target
 from aangel.api import Training, load
 from aangel.base.atomic import replacing, writable_target
+from aangel.base.csv_text import body_lines, header_line
 from aangel.base.errors import AangelError, InputError, printable
 from aangel.base.flags import given
 from aangel.base.names import resolve
@@ -23,7 +25,6 @@ from aangel.base.places import first_bytes, place_of, same_file, shown
 from aangel.base.shipping import import_root
 from aangel.cli import detached
 from aangel.cli.clusters import cluster_of
-from aangel.cli.csv_output import body_lines, header_line
 from aangel.cli.display import Display, describe_data, describe_round
 from aangel.data.files import find_files
 from aangel.data.options import ReadingOptions
@@ -84,6 +85,10 @@ def run(args: Namespace) -> None:
 
         options |= {"on_event": display.on_event, "on_results": show}
         asyncio.run(cluster.run(program, args.passed, args.data or None, **options))
+
+
+def export(args: Namespace) -> None:
+    exports.export(load(args.model), args.to, args.output, args.absent)
 
 
 def secret(args: Namespace) -> None:

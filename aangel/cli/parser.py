@@ -13,6 +13,7 @@ from aangel.cli import commands, detached
 from aangel.cli.clusters import add_cluster_flags
 from aangel.data.options import ReadingOptions
 from aangel.data.sources import Paths
+from aangel.exports import FORMATS
 from aangel.program import JobOptions
 
 _DATA = "files, folders, globs or URLs"
@@ -67,7 +68,11 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
     evaluate = _command(verbs, "evaluate", commands.evaluate, "measure a model on labelled data")
     inspect = _command(verbs, "inspect", commands.inspect, "describe a model")
     recommend = _command(verbs, "recommend", commands.recommend, "write users' best items as CSV")
-    for verb in (predict, evaluate, inspect, recommend):
+    export = _command(verbs, "export", commands.export, "write a model in another tool's format")
+    export.add_argument("--to", required=True, choices=FORMATS)
+    export.add_argument("--output", required=True, metavar="FILE")
+    export.add_argument("--absent", choices=["zero", "missing"], help="what XGBoost's missing is")
+    for verb in (predict, evaluate, inspect, recommend, export):
         verb.add_argument("model", metavar="MODEL")
     for verb in (predict, evaluate):
         verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)

@@ -119,7 +119,7 @@ def unpacked_texts(arrays: Mapping[str, Array], name: str) -> list[str]:
     ]
 
 
-def _spellings(
+def cells_of(
     schema: Schema, arrays: Mapping[str, Array], wanted: U64
 ) -> Iterator[tuple[int, list[tuple[Source, str]]]]:
     """For those of the `wanted` keys that are categories: each source, with its cell."""
@@ -144,7 +144,7 @@ def category_names(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> 
         key: " & ".join(
             source_name(source) + (f"={cell}" if cell else " is missing") for source, cell in pairs
         )
-        for key, pairs in _spellings(schema, arrays, wanted)
+        for key, pairs in cells_of(schema, arrays, wanted)
     }
 
 
@@ -152,5 +152,5 @@ def category_cells(schema: Schema, arrays: Mapping[str, Array], wanted: U64) -> 
     """Such as `a:b`."""
     return [
         ":".join(cell or "(missing)" for _, cell in pairs)
-        for _, pairs in _spellings(schema, arrays, wanted)
+        for _, pairs in cells_of(schema, arrays, wanted)
     ]

@@ -52,6 +52,15 @@ class AlsModel(Model):
     def item_factors_(self) -> Array:
         return self._factors(ITEMS)
 
+    def terms(self) -> tuple[Array, Array]:
+        """Biases and factors of the users and then the items. A user's bias has the mean in it."""
+        objective, rows = self._objective, [each[:-1] for each in self._rows]
+        factors = np.concatenate(rows)[:, : objective.factors] * np.float32(objective.scale**0.5)
+        if objective.implicit:
+            return np.zeros(len(factors), np.float32), factors
+        users, items = (each[:, objective.factors + side] for side, each in enumerate(rows))
+        return np.append(self._scaled(users), objective.scale * items), factors
+
     def predict(self, features: Any, **reading: Any) -> Array:
         """Ratings, within the range of those in training, or implicit preferences."""
         return np.concatenate([self._predictions(each) for each in self._pairs(features, reading)])

@@ -60,7 +60,7 @@ class KMeansModel(Model):
 
     @property
     def cluster_centers_(self) -> Array:
-        clusters, ids, values = self._cells()
+        clusters, ids, values = self.cells()
         centres = np.zeros((self._rows.height, len(self.ids_)), np.float32)
         centres[clusters, self.ids_.searchsorted(ids)] = values
         return centres
@@ -102,7 +102,7 @@ class KMeansModel(Model):
             yield ids, [nearest.centres, np.sqrt(nearest.distances.clip(min=0))]
 
     def recall(self) -> tuple[Any, list[Array]]:
-        return {"sizes": self.sizes_}, self._cells()
+        return {"sizes": self.sizes_}, self.cells()
 
     def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
         if given.get("n_clusters", self._rows.height) != self._rows.height:
@@ -120,7 +120,8 @@ class KMeansModel(Model):
             yield from ("", f"cluster {cluster}, of weight {size:,.6g}")
             yield from (f"{value:>14.6g}  {name}" for name, value in pairs)
 
-    def _cells(self) -> list[Array]:
+    def cells(self) -> list[Array]:
+        """The cluster, id and value of each that is not 0."""
         clusters = np.arange(self._rows.height, dtype=np.int32).repeat(np.diff(self._rows.starts))
         return [clusters, self._rows.ids, self._rows.values]
 

@@ -58,12 +58,15 @@ class LdaModel(Model):
 
     def top_words(self, n: int = 10) -> list[list[Any]]:
         """Each topic's commonest. A small topic may have fewer."""
-        (topics, counts), owners = self._counts.cells.T, self._owners()
+        topics, words, _ = self.cells()
+        firsts = topics.searchsorted(np.arange(1, self._topics))
+        return [own[: max(0, n)].tolist() for own in np.split(words, firsts)]
+
+    def cells(self) -> list[Array]:
+        """The topic, word and count of each that is not 0, by topic and from the commonest."""
+        topics, counts = self._counts.cells.T
         order = np.lexsort((-counts, topics))
-        firsts = topics[order].searchsorted(np.arange(self._topics + 1))
-        return [
-            self._words[owners[own[: max(0, n)]]].tolist() for own in np.split(order, firsts[1:-1])
-        ]
+        return [topics[order], self._words[self._owners()[order]], counts[order]]
 
     def transform(self, documents: Any, **reading: Any) -> Array:
         """Each one's shares of the topics, which add up to 1. Unknown words are left out."""

@@ -66,6 +66,15 @@ class LinearModel(SupervisedModel):
         """The name of each of `feature_ids_`."""
         return self.feature_names(self.feature_ids_)
 
+    @property
+    def span(self) -> int:
+        """One more than the largest id in training."""
+        return max(self._scorer.span, int(self._arrays["idle_ids"].max(initial=0)) + 1)
+
+    def fills_of(self, ids: Array) -> Array:
+        """What a missing value of each stands for."""
+        return self._scorer.fills_of(ids)
+
     def recall(self) -> tuple[Any, list[Array]]:
         return recall(self._description, self._arrays)
 

@@ -122,11 +122,13 @@ class Scorer:
         return scores
 
     def _filled(self, ids: Array, values: Array) -> Array:
-        """A missing value is the mean of a feature that most rows had, and otherwise 0."""
         filled, missing = narrowed(values).copy(), np.flatnonzero(np.isnan(values))
-        filled[missing] = 0
-        if len(self._fills):
-            places = self._fill_ids.searchsorted(ids[missing]).clip(max=len(self._fills) - 1)
-            known = self._fill_ids[places] == ids[missing]
-            filled[missing[known]] = self._fills[places[known]]
+        filled[missing] = self.fills_of(ids[missing])
         return filled
+
+    def fills_of(self, ids: Array) -> Array:
+        """A missing value is the mean of a feature that most rows had, and otherwise 0."""
+        if not len(self._fills):
+            return np.zeros(len(ids))
+        places = self._fill_ids.searchsorted(ids).clip(max=len(self._fills) - 1)
+        return np.where(self._fill_ids[places] == ids, self._fills[places], 0)

@@ -42,3 +42,25 @@ def joined(parts: Sequence[Ensemble]) -> Ensemble:
         shifted.append(part._replace(roots=part.roots + first, lefts=lefts, features=features))
         first += len(lefts)
     return Ensemble(*map(np.concatenate, zip(*shifted, strict=True)))._replace(ids=ids)
+
+
+def tree_by_tree(trees: Ensemble) -> Ensemble:
+    """With each tree's nodes together. Those of trees that grew in one batch are interleaved."""
+    owners, level = np.full(len(trees.lefts), len(trees.roots)), trees.roots
+    owners[level] = np.arange(len(level))
+    while len(level := level[trees.lefts[level] > 0]):
+        children = np.append(trees.lefts[level], trees.lefts[level] + 1)
+        owners[children], level = np.tile(owners[level], 2), children
+    order = owners.argsort(kind="stable")[: np.count_nonzero(owners < len(trees.roots))]
+    places = np.zeros(len(owners), np.int32)
+    places[order] = np.arange(len(order))
+    counts, ends = trees.category_counts[order], trees.category_counts.cumsum()[order]
+    categories = trees.categories[np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)]
+    by_node = ("features", "thresholds", "missing_left", "values", "covers", "gains")
+    return trees._replace(
+        roots=places[trees.roots],
+        lefts=places[trees.lefts[order]] * (trees.lefts[order] > 0),
+        category_counts=counts,
+        categories=categories,
+        **{name: getattr(trees, name)[order] for name in by_node},
+    )

@@ -35,9 +35,11 @@ class TreeModel(SupervisedModel):
     def __init__(self, description: dict[str, Any], arrays: dict[str, Array]) -> None:
         super().__init__(description, arrays)
         self.trees_ = trees = Ensemble(*(arrays[name] for name in Ensemble._fields))
-        self._base, self._loss = np.array(description["base"]), description["loss"]
-        require_sound(_is_sound(trees, len(self._base)))
-        self._share = 1 if self._loss else 1 / len(trees.roots)
+        self.base_, self.loss_ = np.array(description["base"]), description["loss"]
+        self.span: int = description["span"]
+        """One more than the largest id in training."""
+        require_sound(_is_sound(trees, len(self.base_)))
+        self._share = 1 if self.loss_ else 1 / len(trees.roots)
         """Of each tree's values. A forest, which has no loss, takes their mean."""
 
     @functools.cached_property
@@ -83,8 +85,8 @@ class TreeModel(SupervisedModel):
     def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
         if self.algorithm == "tree":
             raise InputError("a single tree cannot be trained further; train a forest or gbdt")
-        if given.get("loss") not in (None, self._loss):
-            raise InputError(f"the initial model has the loss {self._loss}, which cannot change")
+        if given.get("loss") not in (None, self.loss_):
+            raise InputError(f"the initial model has the loss {self.loss_}, which cannot change")
         return super().inherited_options(given) | {"divide": None}
 
     def inspect(self, top: int, tree: int | None = None) -> Iterator[str]:
@@ -113,12 +115,12 @@ class TreeModel(SupervisedModel):
 
     def _leaf_text(self, tree: int) -> Any:
         labels = self._classes.labels if self._classes else []
-        if self._loss:
+        if self.loss_:
             owner = f" for {labels[self.trees_.tree_outputs[tree]]}" if len(labels) > 2 else ""
             return lambda values: f"{values[0]:+.6g}{owner}"
         if labels:
             return lambda values: f"{labels[values.argmax()]} ({values.max():.0%})"
-        return lambda values: f"{self._base[0] + values[0]:.6g}"
+        return lambda values: f"{self.base_[0] + values[0]:.6g}"
 
     @functools.cached_property
     def _features(self) -> Features:
@@ -145,7 +147,7 @@ class TreeModel(SupervisedModel):
 
     @functools.cached_property
     def _explainer(self) -> Explainer:
-        return Explainer(self._predictor, len(self._base))
+        return Explainer(self._predictor, len(self.base_))
 
     def _make_feed(self) -> Feed:
         return self._feed_of(
@@ -155,37 +157,36 @@ class TreeModel(SupervisedModel):
     @property
     def _explained_rows(self) -> int:
         return min(
-            256, 1 + _CELLS_PER_EXPLANATION // ((len(self.feature_names_) + 1) * len(self._base))
+            256, 1 + _CELLS_PER_EXPLANATION // ((len(self.feature_names_) + 1) * len(self.base_))
         )
 
     def _feed_of(self, batch_rows: int) -> Feed:
-        span = self._description["span"]
         self._predictor  # noqa: B018  # Built here, not by several threads at once.
-        return Feed(self.schema, self.width, span, self.form, batch_rows)
+        return Feed(self.schema, self.width, self.span, self.form, batch_rows)
 
     def _score_rows(self, rows: Rows) -> Array:
         scores = (
-            np.zeros((rows.height, len(self._base)))
+            np.zeros((rows.height, len(self.base_)))
             if self._share != 1
-            else np.tile(self._base, (rows.height, 1))
+            else np.tile(self.base_, (rows.height, 1))
         )
         self._predictor.add(rows, scores)
-        return scores if self._share == 1 else scores * self._share + self._base
+        return scores if self._share == 1 else scores * self._share + self.base_
 
     def _explain_rows(self, rows: Rows) -> Array:
         by_feature = self._explainer.contributions(rows, rows.height) * self._share
         found = np.zeros((*by_feature.shape[:2], len(self.feature_names_) + 1))
         np.add.at(found.T, np.append(self._columns[1], -1), by_feature.T)
-        found[..., -1] += self._base
+        found[..., -1] += self.base_
         return found
 
     def _margins(self, scores: Array) -> Array:
         return (
-            log_chances(scores) if self._classes and not self._loss else linked(self._loss, scores)
+            log_chances(scores) if self._classes and not self.loss_ else linked(self.loss_, scores)
         )
 
     def _probabilities(self, scores: Array) -> Array:
-        return probabilities(scores) if self._loss else scores / scores.sum(axis=1, keepdims=True)
+        return probabilities(scores) if self.loss_ else scores / scores.sum(axis=1, keepdims=True)
 
 
 def _is_sound(trees: Ensemble, outputs: int) -> bool:

@@ -1,4 +1,4 @@
-"""Predictions as CSV."""
+"""Columns as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
@@ -25,7 +25,7 @@ def header_line(names: Sequence[str]) -> bytes:
     return (",".join(map(text_cell, names)) + "\n").encode()
 
 
-def body_lines(ids: Sequence[list[str]], columns: Sequence[Array]) -> bytes:
+def body_lines(ids: Sequence[list[str]], columns: Sequence[Array], exact: bool = False) -> bytes:
     cells, formats = np.empty((len(columns[0]), len(ids) + len(columns)), object), ["%s"] * len(ids)
     for place, texts in enumerate(ids):
         suspect = _SPECIAL.search("\0".join(texts))
@@ -40,6 +40,7 @@ def body_lines(ids: Sequence[list[str]], columns: Sequence[Array]) -> bytes:
             column = np.array([text_cell(label) for label in labels], object)[numbers]
         cells[:, len(ids) + place] = column
         # Predictions keep every digit, as one may be a label; the rest need no more than nine.
-        formats.append("%.9g" if place and column.dtype.kind == "f" else "%s")
+        is_whole = not place or (exact and column.dtype == np.float64)
+        formats.append("%.9g" if column.dtype.kind == "f" and not is_whole else "%s")
     # One format call for the batch is several times faster than one for each row.
     return ((",".join(formats) + "\n") * len(cells) % tuple(cells.ravel())).encode()
