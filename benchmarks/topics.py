@@ -99,7 +99,7 @@ def _planted(topics: int, length: int) -> sp.csr_matrix:
 def samplers():
     """Time to the likelihood that the exact samplers have after 30 sweeps."""
     usual = itertools.product((50, 250, 1000, 4000), (25, 100, 400, 1600))
-    for topics, length in (*usual, (16_000, 6400), (64_000, 25_000)):
+    for topics, length in (*usual, (16_000, 6400)):
         x = _planted(topics, length)
         exact = {
             name: _curve(x, n_topics=topics, epochs=_EXACT_SWEEPS, sampler=name)[-1]

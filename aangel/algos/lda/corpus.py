@@ -16,7 +16,7 @@ from aangel.program import Index, Stored, Worker
 MAX_DOCUMENT_TOKENS = 1 << 24
 _TOKENS_SORTED_AT_ONCE = 1 << 25
 _ALWAYS_DENSE_TOPICS, _DENSE_TOPICS_PER_TOKEN, _MOST_EXACT_TOPICS = 64, 3, 30_000
-"""Where the samplers' costs cross. See docs/benchmarks.md."""
+"""Where the samplers' costs cross. The last is past what docs/benchmarks.md has measured."""
 
 
 class Bag(NamedTuple):
