@@ -1,6 +1,8 @@
 import gzip
 import io
 import itertools
+import os
+import subprocess
 from collections import Counter
 
 import numpy as np
@@ -20,7 +22,7 @@ from aangel.launch.submission import Submission
 from tests.behaviour import Behaviour, Planted
 from tests.simulated_crashes import under_crashes
 from tests.simulator import Conditions, simulate
-from tests.support import libsvm_text, succeed
+from tests.support import AANGEL, libsvm_text, succeed
 
 SAMPLERS = ["sparse", "dense", "metropolis"]
 
@@ -349,3 +351,10 @@ def test_a_folder_of_docword_has_its_vocabulary(tmp_path):
     (tmp_path / "docword.x.txt").write_text(f"{10**13}\n2\n2\n1 1 3\n2 2 1\n")
     with pytest.raises(InputError, match="documents but 2 entries"):
         aangel.LDA().fit(tmp_path)
+
+
+def test_words_print_in_any_locale(tmp_path):
+    aangel.LDA(n_topics=1).fit(["café"]).save(tmp_path / "model")
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    printed = subprocess.check_output([*AANGEL, "inspect", tmp_path / "model"], env=environment)
+    assert printed.endswith(b"caf\\xe9\n")

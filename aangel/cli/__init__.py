@@ -1,6 +1,7 @@
 """The `aangel` command. Exit status 2 is bad usage or input, and 1 a failed job."""
 
 import gc
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,8 @@ def main() -> NoReturn:
     # Lanes are the parallelism, and starting a pool of BLAS threads slows numpy's import.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For words that the locale lacks.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     job_folder = own_folder()
     try:
