@@ -61,7 +61,10 @@ async def reservation(
         most = found.slots if is_local else most
         deadline = time.monotonic() + patience_s
         settled = context.startTime / 1000 + (_REGISTERING_S if most == math.inf else patience_s)
-        while found.slots < (workers or most) <= most and time.monotonic() < deadline:
+        # With fewer executors than workers, some would share one while others are on their way.
+        while found.slots < most >= (workers or 0) and time.monotonic() < deadline:
+            if found.slots and workers and found.executors >= workers:
+                break
             if found.slots and time.time() > settled:
                 break
             await asyncio.sleep(_POLL_S)

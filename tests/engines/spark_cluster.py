@@ -35,6 +35,8 @@ SETTINGS = {
 
 def session(master, **settings):
     os.environ.update(ENVIRONMENT)
+    if master == MASTER:  # An earlier session on YARN leaves Hadoop's settings in the JVM.
+        settings |= {"spark.hadoop.fs.defaultFS": "file:///", "spark.cores.max": "4"}
     return SparkSession.builder.master(master).config(map=SETTINGS | settings).getOrCreate()
 
 
