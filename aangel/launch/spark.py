@@ -6,6 +6,7 @@ import functools
 import json
 import re
 import secrets
+import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -19,11 +20,11 @@ from aangel.launch.depot import Handover, Receipt
 from aangel.launch.engine_cluster import EngineCluster
 from aangel.launch.engine_hosts import Engine, Reservation
 from aangel.launch.engine_task import Invitation
-from aangel.launch.spark_slots import reservation
+from aangel.launch.spark_slots import capacity, reservation
 
 T = TypeVar("T")
 _CAUSE = re.compile(r"^(?:\w+\.)*\w+(?:Error|Exception): .*", re.MULTILINE)
-_CANCEL_AGAIN_S, _POOL = 0.5, "spark.scheduler.pool"
+_RETRY_S, _SPREADING_S, _POOL = 0.5, 20, "spark.scheduler.pool"
 
 
 class SparkCluster(EngineCluster):
@@ -78,6 +79,8 @@ class _Executors:
         self, workers: int | None, threads: int | None, patience_s: float
     ) -> AsyncIterator[Reservation]:
         self._room = await reservation(self._context, workers, threads, patience_s)
+        if not self._room.keeps_tasks:
+            await self._wait_for_spread(self._room.workers)
 
         async def confirm() -> None:
             probe = self._context.parallelize([], 1).count
@@ -91,6 +94,21 @@ class _Executors:
                 ) from None
 
         yield self._room._replace(confirm=confirm) if self._room.keeps_tasks else self._room
+
+    async def _wait_for_spread(self, workers: int) -> None:
+        """Spark counts a new executor some time before it gives it tasks."""
+        wanted = min(workers, capacity(self._context).executors)
+        deadline, seats = time.monotonic() + _SPREADING_S, range(workers)
+        while wanted > 1 and time.monotonic() < deadline:
+            probe = self._context.parallelize(seats, workers).map(spark_tasks.place).collect
+            with contextlib.suppress(TimeoutError, JobError):  # `place` reports what is wrong.
+                found = await asyncio.wait_for(
+                    self._jobs.run("aangel's probe", probe), _SPREADING_S
+                )
+                if len(set(found)) < wanted:
+                    await asyncio.sleep(_RETRY_S)
+                    continue
+            return
 
     async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
         task = functools.partial(spark_tasks.host, invitation, self._room.keeps_tasks)
@@ -148,6 +166,6 @@ class _Jobs:
             while not running.done():  # The job may not have been submitted yet.
                 with contextlib.suppress(Exception):  # Spark may have stopped.
                     context.cancelJobGroup(group)
-                await asyncio.wait([running], timeout=_CANCEL_AGAIN_S)
+                await asyncio.wait([running], timeout=_RETRY_S)
             running.exception()
             raise

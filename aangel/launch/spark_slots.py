@@ -18,7 +18,7 @@ class Capacity(NamedTuple):
     slots: int
 
 
-def _capacity(context: Any) -> Capacity:
+def capacity(context: Any) -> Capacity:
     """PySpark has no calls of its own for these."""
     scala = context._jsc.sc()
     profile = scala.resourceProfileManager().defaultResourceProfile()
@@ -39,7 +39,7 @@ async def reservation(
     is_local, task_cores = context.master.startswith("local"), number("task.cpus", 1)
     is_local &= not context.master.startswith("local-cluster")
     dynamic = settings.get("spark.dynamicAllocation.enabled", "").lower() == "true" and not is_local
-    found = _capacity(context)
+    found = capacity(context)
     each = max(number("executor.cores", 1) // task_cores, found.slots // found.executors)
     most = number("cores.max", math.inf) / task_cores
     if dynamic:
@@ -68,7 +68,7 @@ async def reservation(
             if found.slots and time.time() > settled:
                 break
             await asyncio.sleep(_POLL_S)
-            found = _capacity(context)
+            found = capacity(context)
         workers = workers or found.executors
         if found.slots < workers:
             raise InputError(

@@ -16,7 +16,7 @@ def _executor() -> psutil.Process:
     return next(each for each in psutil.Process().parents() if each.name() == "java")
 
 
-def _place() -> str:
+def place(_: object = None) -> str:
     return f"executor {_executor().pid} on {os.uname().nodename}"
 
 
@@ -24,7 +24,7 @@ def host(invitation: Invitation, keeps_task: bool, seats: Iterable[int]) -> None
     for seat in seats:
         owner = os.getpid() if keeps_task else _executor().pid
         attend(
-            invitation, seat, _place(), owner, os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
+            invitation, seat, place(), owner, os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
         )
 
 
@@ -36,5 +36,5 @@ def hand_over(handover: Any, names: Sequence[str], batches: Iterable[Any]) -> It
     context = TaskContext.get()
     assert context
     messages = messages_of((pa.Table.from_batches([each]) for each in batches), names)
-    receipt = handover(messages, context.partitionId(), _place())
+    receipt = handover(messages, context.partitionId(), place())
     yield pa.record_batch([[json.dumps([context.partitionId(), *receipt])]], ["receipt"])

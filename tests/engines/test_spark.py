@@ -279,8 +279,11 @@ def test_the_example_loop_takes_numpys_steps(spark, cluster, vectors):
 
 
 def test_a_job_survives_a_killed_executor(spark, cluster):
+    place = cluster.wait(lambda session: asyncio.sleep(0, session.nodes.depots()))[0].place
     frame = frame_of(spark, table_for("logistic"))
-    model, events = struck("logistic", frame, cluster, lambda: executors()[0].kill(), epochs=600)
+    model, events = struck(
+        "logistic", frame, cluster, psutil.Process(int(place.split()[1])).kill, epochs=600
+    )
     restart = next(event for event in events if event["kind"] == "restart")
     assert restart["step"] and "executor" in restart["cause"]
     assert_as_local(model, "logistic", epochs=600)
