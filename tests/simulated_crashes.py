@@ -50,7 +50,7 @@ class _Host:
         self.name, self.lost, self.processes = name, None, {}
         self._network, self._listeners, self._compute = network, listeners, compute
 
-    def listen(self, on_address, on_exit):
+    def listen(self, on_address, on_exit, on_log):
         self._on_address, self._on_exit = on_address, on_exit
 
     async def start(self, node):

@@ -1,8 +1,8 @@
 """One training job, checked and ready to run."""
 
 import functools
+import operator
 import os
-import warnings
 from typing import Any
 
 from aangel.algos.algorithm import INITIAL_MODEL, Model
@@ -18,7 +18,7 @@ from aangel.data.sources import Paths
 from aangel.launch.cluster import Cluster, EmbeddedCluster
 from aangel.launch.inputs import Input
 from aangel.launch.session import Session
-from aangel.launch.submission import EventHandler, Submission
+from aangel.launch.submission import About, EventHandler, Submission, tell_plainly
 from aangel.program import Outcome
 
 _LANES_PER_SERVER = 4
@@ -40,7 +40,7 @@ class Training:
         save_as: str | None = None,
         **options: Any,
     ) -> None:
-        self._algorithm, self._on_event = algorithm_named(algorithm), on_event or _warn
+        self._algorithm, self._on_event = algorithm_named(algorithm), on_event or tell_plainly
         initial = _initial(algorithm, init_model)
         if initial:
             options = _inherited(initial, options, valid is not None) | options
@@ -60,9 +60,8 @@ class Training:
 
             prepared = getattr(unsupervised_inputs, self._algorithm.takes)(chosen, given)
             self._held_out, self._reading = valid, chosen.only(ReadingOptions)
-            find_files(
-                valid if isinstance(valid, Paths) else ()
-            )  # Refused now, not after training.
+            if isinstance(valid, Paths):
+                find_files(valid)  # Refused now, not after training.
         self.inputs = prepared.named | (
             {INITIAL_MODEL: Input.of_arrays(prepared.arrays)} if prepared.arrays else {}
         )
@@ -72,7 +71,14 @@ class Training:
         arguments = {"algorithm": algorithm, "options": chosen.as_dict(), "initial": prepared.facts}
         arguments |= dict.fromkeys(("width", "format", "schema")) | prepared.arguments
         job = self.cluster.job(imported(self._algorithm.program), arguments, self.inputs, chosen)
-        self.submission = Submission(job, self.inputs, self._on_event, chosen, self._collect)
+        about = About(
+            f"{algorithm} on {self.inputs['train'].described.get('name', 'a matrix')}",
+            save_as and f"{save_as}.html",
+            operator.attrgetter("history_"),
+        )
+        self.submission = Submission(
+            job, self.inputs, self._on_event, chosen, self._collect, about=about
+        )
         self._make_model = functools.partial(
             imported(self._algorithm.collect), **prepared.for_model
         )
@@ -103,11 +109,6 @@ class Training:
             self._on_event({"kind": "warning", "message": f"no validation: {error}"})
         else:
             model.history_[-1] |= {f"valid_{name}": found[name] for name in found if name != "rows"}
-
-
-def _warn(event: dict[str, Any]) -> None:
-    if event["kind"] == "warning":
-        warnings.warn(event["message"], RuntimeWarning, stacklevel=1)
 
 
 def _cluster_holding(data: Any) -> Cluster | None:

@@ -114,6 +114,10 @@ class KeyMap:
         """The keys, by number."""
         return self._keys[: len(self)]
 
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self._table.nbytes
+
     def add(self, keys: Array, out: U32 | None = None) -> U32:
         """The number of each key; new keys get the next ones."""
         if keys.itemsize > self._keys.itemsize:

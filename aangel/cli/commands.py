@@ -25,17 +25,22 @@ from aangel.base.places import first_bytes, place_of, same_file, shown
 from aangel.base.shipping import import_root
 from aangel.cli import detached
 from aangel.cli.clusters import cluster_of
-from aangel.cli.display import Display, describe_data, describe_round
+from aangel.cli.display import Display
 from aangel.data.files import find_files
 from aangel.data.options import ReadingOptions
 from aangel.launch.cluster import EmbeddedCluster
 from aangel.program import JobOptions
+from aangel.program.events import describe_data, describe_round
+
+_WATCHED: dict[str, Any] = {"dashboard": True}
 
 
 def train(args: Namespace) -> None:
     started, display = time.perf_counter(), Display()
     model_target(args.model)  # Refused now, not after an hour of training.
-    options = given(args, ALGORITHMS[args.algorithm].options)
+    options = _WATCHED | given(args, ALGORITHMS[args.algorithm].options)
+    if options.get("report") and place_of(options["report"]) == place_of(args.model):
+        raise InputError("--report and --model name the same file")
     options |= {"valid": args.valid, "init_model": args.init_model, "cluster": cluster_of(args)}
     training = Training(
         args.algorithm, args.data, on_event=display.on_event, save_as=args.model, **options
@@ -68,7 +73,7 @@ def run(args: Namespace) -> None:
         failure = InputError(f"{args.script} failed as it loaded: {type(error).__name__}: {error}")
         failure.add_note("".join(traceback.format_exception(error)))
         raise failure from None
-    options = given(args, JobOptions) | {"valid": args.valid, "include": args.include}
+    options = _WATCHED | given(args, JobOptions) | {"valid": args.valid, "include": args.include}
     cluster = cluster_of(args) or EmbeddedCluster(threads=options.get("threads"))
     if args.detach:
         find_files([*args.data, *(args.valid or ())])

@@ -36,8 +36,9 @@ class Agent(Tunnels):
     def on_set_up(
         self, client: Connection, secret: str, timeout_s: float, flags: list[str]
     ) -> None:
-        self.host = LocalHost(self._folder, flags, secret, functools.partial(client.notify, "log"))
-        self.host.listen(*(functools.partial(client.notify, news) for news in ("address", "exit")))
+        self.host = LocalHost(self._folder, flags, secret, silent=True)
+        news = ("address", "exit", "log")
+        self.host.listen(*(functools.partial(client.notify, each) for each in news))
         client.watch(timeout_s)
 
     def on_own_address(self, _: Connection) -> str | None:

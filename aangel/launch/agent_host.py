@@ -1,7 +1,7 @@
 """The client's end of a host whose nodes an agent starts, however that got there."""
 
 from aangel.launch.local import print_log
-from aangel.launch.supervisor import Listen, Placement
+from aangel.launch.supervisor import Listen, Log, Placement
 from aangel.net.connection import Connection
 from aangel.node.settings import NetworkOptions
 
@@ -15,8 +15,8 @@ class AgentHost:
     def lost(self) -> str | None:
         return f"host {self.name} is lost: {self._agent.loss}" if self._agent.loss else None
 
-    def listen(self, on_address: Listen, on_exit: Listen) -> None:
-        self._on_address, self._on_exit = on_address, on_exit
+    def listen(self, on_address: Listen, on_exit: Listen, on_log: Log) -> None:
+        self._on_address, self._on_exit, self._on_log = on_address, on_exit, on_log
 
     async def start(self, node: Placement) -> None:
         await self._agent.call("start", node)
@@ -35,6 +35,7 @@ class AgentHost:
 
     def on_log(self, _: Connection, name: str, line: str) -> None:
         print_log(f"{name} on {self.name}", line)
+        self._on_log(name, line)
 
     async def _set_up(self, secret: str, options: NetworkOptions, address: str) -> None:
         flags = [f"--node-timeout={options.node_timeout}", f"--announce={address}"]

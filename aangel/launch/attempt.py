@@ -61,8 +61,7 @@ class Attempt:
     def tell(self, event: dict[str, Any]) -> None:
         """A handler that raises fails the job."""
         try:
-            if self.submission.on_event:
-                self.submission.on_event(event)
+            self.submission.on_event(event)
         except Exception as error:
             self._fail(error)
 

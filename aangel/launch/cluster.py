@@ -22,7 +22,7 @@ from aangel.launch.local import launch_local
 from aangel.launch.loop_thread import LoopThread
 from aangel.launch.own_tables import OwnTables
 from aangel.launch.session import Session
-from aangel.launch.submission import EventHandler, Submission
+from aangel.launch.submission import About, EventHandler, Submission, tell_plainly
 from aangel.node.settings import NetworkOptions
 from aangel.program import Job, JobOptions, Outcome, Table, Worker
 from aangel.ps.client import Client
@@ -121,7 +121,10 @@ class Cluster(Party, ABC):
             await outcome.compute.to_the_end(on_results, outcome.results)
             return outcome.results
 
-        submission = Submission(job, inputs, on_event, chosen, collect, include)
+        about = About(job.program.rpartition("/")[2])
+        submission = Submission(
+            job, inputs, on_event or tell_plainly, chosen, collect, include, about
+        )
         results: list[T] = await self.perform(lambda session: session.run(submission))
         return results
 

@@ -17,7 +17,7 @@ from aangel.base.children import start_module
 from aangel.base.errors import printable
 from aangel.base.threads import Compute, available_cpus, from_afar
 from aangel.launch.nodes import Nodes
-from aangel.launch.supervisor import Listen, Placement, Supervisor
+from aangel.launch.supervisor import Listen, Log, Placement, Supervisor
 from aangel.net.sockets import UnixNetwork
 from aangel.node.settings import LISTENING
 
@@ -88,21 +88,22 @@ class LocalHost:
     lost: str | None = None
     _on_address: Listen
     _on_exit: Listen
+    _on_log: Log
 
     def __init__(
         self,
         folder: Path,
         flags: list[str],
         secret: str | None = None,
-        log: Callable[[str, str], None] | None = None,
+        silent: bool = False,
     ) -> None:
-        """`log` gets all that nodes print. Without it, their standard output stays ours."""
-        self._flags, self._secret, self._log = [*flags, f"--folder={folder}"], secret, log
+        """The nodes of a `silent` host print only to its listener. Others share our output."""
+        self._flags, self._secret, self._silent = [*flags, f"--folder={folder}"], secret, silent
         self._soon = from_afar(asyncio.get_running_loop())
         self.processes: dict[str, _NodeProcess] = {}
 
-    def listen(self, on_address: Listen, on_exit: Listen) -> None:
-        self._on_address, self._on_exit = on_address, on_exit
+    def listen(self, on_address: Listen, on_exit: Listen, on_log: Log) -> None:
+        self._on_address, self._on_exit, self._on_log = on_address, on_exit, on_log
 
     async def start(self, node: Placement) -> None:
         name, generation = node.name, node.generation
@@ -110,9 +111,9 @@ class LocalHost:
         def on_line(line: str) -> None:
             if node.role == "master" and line.startswith(LISTENING):
                 self._soon(self._on_address, name, generation, line.removeprefix(LISTENING))
-            elif self._log:
-                self._soon(self._log, name, line)
-            else:
+                return
+            self._soon(self._on_log, name, line)
+            if not self._silent:
                 print_log(name, line)
 
         def on_exit(cause: str) -> None:
@@ -127,7 +128,7 @@ class LocalHost:
             *(f"--{flag}={value}" for flag, value in facts.items()),
             *self._flags,
         ]
-        stdout = subprocess.PIPE if self._log else None
+        stdout = subprocess.PIPE if self._silent else None
         self.processes[name] = _NodeProcess(arguments, stdout, on_line, on_exit)
         self.processes[name].tell(secret=self._secret, master=node.master)
 

@@ -17,6 +17,8 @@ class Nodes:
         """Its address, once that is known."""
         self.generations: dict[str, int] = {}
         self.can_fail = network.timeout_s is not None
+        self.log_readers: list[Callable[[str, str], None]] = []
+        """Each hears a node's name and a line that it printed."""
 
     async def repair(self) -> list[str]:
         """Start a node in place of each that is known to be lost, and return why they were."""

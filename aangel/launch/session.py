@@ -13,6 +13,7 @@ from aangel.launch.contact import CLIENT, Contact
 from aangel.launch.inputs import Files
 from aangel.launch.nodes import Nodes
 from aangel.launch.submission import Submission
+from aangel.launch.watch import Watch
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.node.checkpoint_stores import store_at
@@ -34,33 +35,40 @@ class Session:
     async def run(self, submission: Submission) -> Any:
         """Run a job to its end. Cancellation stops it on every node."""
         try:
-            await self._deliver(submission, submission.job)
-            return await self._run(submission)
+            async with Watch(submission, self.nodes) as watch:
+                submission = submission._replace(on_event=watch.tell)
+                await self._deliver(submission, submission.job)
+                result = await self._run(submission, watch)
+                watch.succeed(result)
+            return result
         finally:
             for delivery in submission.deliveries().values():
                 delivery.discard(self.contact)
 
-    async def _run(self, submission: Submission) -> Any:
+    async def _run(self, submission: Submission, watch: Watch) -> Any:
         job, options, compute = submission.job, submission.options, self.compute
         if self.nodes.remote:
             job = await compute(submission.for_other_hosts)
         # Nothing could undo what an attempt did to tables that it borrowed.
         if job.borrowed or not (self.nodes.can_fail or options.checkpoint):
-            return await self._until_done(submission, job, None)
+            return await self._until_done(submission, job, None, watch)
         fingerprint = await compute(submission.fingerprint) if options.checkpoint else {}
         files = Checkpoints(store_at(options.checkpoint), fingerprint)
         try:
             await files.run(compute, files.claim, options.fresh)
             identity = new_number() if self.nodes.can_fail else None
-            result = await self._until_done(submission, job._replace(identity=identity), files)
+            job = job._replace(identity=identity)
+            result = await self._until_done(submission, job, files, watch)
             await files.run(compute, files.retire)
             _pass_on_warnings(files, submission)
             return result
         finally:
             await files.run(compute, files.store.close)
 
-    async def _until_done(self, submission: Submission, job: Job, files: Checkpoints | None) -> Any:
-        tell, restarts, failure = submission.on_event or (lambda _: None), 0, None
+    async def _until_done(
+        self, submission: Submission, job: Job, files: Checkpoints | None, watch: Watch
+    ) -> Any:
+        tell, restarts, failure = submission.on_event, 0, None
         try:
             while True:
                 master, threads, causes = await self.contact.complete()
@@ -87,7 +95,8 @@ class Session:
                 attempt = Attempt(submission, job, files, start)
                 self._attempts[attempt.number] = attempt
                 try:
-                    return await attempt.run(master, self.nodes.network, self.compute)
+                    async with watch.following(master, attempt.number):
+                        return await attempt.run(master, self.nodes.network, self.compute)
                 except ConnectionLost as error:
                     failure, restarts = error, 1 if attempt.saved else restarts + 1
                 finally:
@@ -145,5 +154,4 @@ class Session:
 
 def _pass_on_warnings(files: Checkpoints, submission: Submission) -> None:
     for message in files.take_warnings():
-        if submission.on_event:
-            submission.on_event({"kind": "warning", "message": message})
+        submission.on_event({"kind": "warning", "message": message})

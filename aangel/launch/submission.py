@@ -1,6 +1,8 @@
 """A job with all that only the client needs to know of it."""
 
 import hashlib
+import sys
+import warnings
 import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -11,6 +13,7 @@ from aangel.base import shipping
 from aangel.data.options import DataOptions
 from aangel.launch.inputs import Files, Input
 from aangel.program import Job, JobOptions, Outcome
+from aangel.program.events import describe_event
 
 if TYPE_CHECKING:
     from aangel.launch.delivery import Delivery
@@ -22,14 +25,33 @@ async def _results(outcome: Outcome) -> Any:
     return outcome.results
 
 
+def tell_plainly(event: dict[str, Any]) -> None:
+    """What a Python caller hears without a handler of its own."""
+    if event["kind"] == "warning":
+        warnings.warn(describe_event(event)[0], RuntimeWarning, stacklevel=1)
+    elif event["kind"] == "dashboard":
+        print(*describe_event(event), file=sys.stderr)
+
+
+class About(NamedTuple):
+    """For the dashboard and the report."""
+
+    title: str = "job"
+    usual_report: str | None = None
+    """Where the report of a job that succeeds goes, unless its options say."""
+    history: Callable[[Any], list[dict[str, float]] | None] = lambda _: None
+    """Every round's record, from the job's result. A resumed job has not told of them all."""
+
+
 class Submission(NamedTuple):
     job: Job
     inputs: Mapping[str, Input] = {}
-    on_event: EventHandler | None = None
+    on_event: EventHandler = tell_plainly
     options: JobOptions = JobOptions()
     collect: Callable[[Outcome], Awaitable[Any]] = _results
     """Makes the result while the tables last. Only when it is done are the checkpoints removed."""
     includes: Sequence[str] = ()
+    about: About = About()
 
     def code(self) -> shipping.Code | None:
         built_in = self.job.program.startswith("aangel.")

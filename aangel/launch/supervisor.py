@@ -34,6 +34,8 @@ class Placement(NamedTuple):
 
 Listen = Callable[[str, int, str], None]
 """Hears a node's name and generation, and then its address or why it ended."""
+Log = Callable[[str, str], None]
+"""Hears a node's name and a line that it printed."""
 
 
 class Host(Protocol):
@@ -44,7 +46,7 @@ class Host(Protocol):
     @property
     def lost(self) -> str | None: ...
 
-    def listen(self, on_address: Listen, on_exit: Listen) -> None: ...
+    def listen(self, on_address: Listen, on_exit: Listen, on_log: Log) -> None: ...
 
     async def start(self, node: Placement) -> None:
         """Also kills this host's earlier process of that name."""
@@ -71,7 +73,7 @@ class Supervisor(Nodes):
         self._hosts = hosts
         self.nodes: dict[str, _Node] = {}
         for host in hosts:
-            host.listen(self._on_address, self._on_exit)
+            host.listen(self._on_address, self._on_exit, self._on_log)
 
     async def start(self, workers: int, servers: int, threads: int | None) -> None:
         """Workers fill the hosts from the first, and servers from the last."""
@@ -139,6 +141,10 @@ class Supervisor(Nodes):
             self.master = address
             for host in self._hosts:
                 host.tell_master(address)
+
+    def _on_log(self, name: str, line: str) -> None:
+        for read in self.log_readers:
+            read(name, line)
 
     def _on_exit(self, name: str, generation: int, cause: str) -> None:
         node = self.nodes[name]

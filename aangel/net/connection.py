@@ -36,6 +36,8 @@ class Chunks(deque[Any]):
 class Link(Protocol):
     chunk_bytes: int
     """The size of piece that suits this link."""
+    bytes_sent: int
+    bytes_received: int
 
     def send(self, kind: int, call: int, body: Any) -> None: ...
     def close(self, flush: bool) -> None: ...

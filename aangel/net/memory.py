@@ -12,6 +12,7 @@ from aangel.net.network import Listener
 
 class MemoryLink:
     chunk_bytes = 1 << 62
+    bytes_sent = bytes_received = 0
     far_end: Connection
 
     def __init__(self, soon: Callable[..., object]) -> None:

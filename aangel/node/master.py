@@ -15,6 +15,7 @@ from aangel.node.roster import Member, Roster, check_version
 from aangel.program import Job
 
 MASTER = "master"
+READING_TIMEOUT_S = 1.0
 _STANDSTILL_CHECK_S, _STANDSTILL_CHECKS = 2, 3
 
 
@@ -120,6 +121,13 @@ class Master:
 
     async def on_stop_writing(self, _: Connection, number: int) -> None:
         await _outcomes(self._roster.present("server"), "stop_writing", number)
+
+    async def on_readings(self, _: Connection, number: int) -> list[dict[str, Any]]:
+        """Those of the nodes that answer promptly. A frozen one must not hide the others."""
+        calls = [member.connection.call("reading", number) for member in self._roster.present()]
+        if calls:
+            await asyncio.wait(calls, timeout=READING_TIMEOUT_S)
+        return [call.result() for call in calls if call.done() and not call.exception()]
 
     def on_release(self, _: Connection, number: int, identity: int | None = None) -> None:
         """Stop the job if it still runs, and free its tables; with its `identity`, its data too."""

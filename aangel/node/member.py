@@ -1,6 +1,7 @@
 """What servers and workers share: they join the master, and join again if it is lost."""
 
 import asyncio
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 
 from aangel.base import shipping
 from aangel.base.kernel import link_kernels, unlinked
+from aangel.base.memory import resident_memory
 from aangel.base.names import is_loaded, resolve
 from aangel.base.threads import Compute
 from aangel.base.version import __version__
+from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.net.network import Network
 from aangel.node.master import MASTER
@@ -82,6 +85,14 @@ class Member(ABC):
 
         ready = not job.code and is_loaded(job.program) and not unlinked()
         return resolve(job.program) if ready else await asyncio.to_thread(prepare)
+
+    def on_reading(self, _: Connection, number: int) -> dict[str, Any]:
+        """What the dashboard shows of this node, in this job."""
+        own = {"name": self.name, "host": socket.gethostname(), "memory_bytes": resident_memory()}
+        return own | self._reading(number)
+
+    @abstractmethod
+    def _reading(self, number: int) -> dict[str, Any]: ...
 
     async def _address(self) -> str | None:
         return None

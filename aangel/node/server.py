@@ -74,6 +74,9 @@ class ServerNode(Member):
     def on_release(self, _: Connection, number: int, identity: int | None) -> None:
         self._drop(number)
 
+    def _reading(self, number: int) -> dict[str, Any]:
+        return self._jobs[number].reading() if number in self._jobs else {}
+
     def _drop(self, number: int) -> None:
         if writing := self._writing.get(number):
             writing.cancel()

@@ -16,6 +16,7 @@ from aangel.program import Job, Worker
 from aangel.program.store import Store
 from aangel.ps.client import Client, attached
 from aangel.ps.collectives import Mailboxes
+from aangel.ps.meters import LaneMeter
 
 _SHELF_LIFE_S = 600
 """For how long data waits for a job whose client may have gone."""
@@ -37,6 +38,8 @@ class WorkerNode(Member):
         self._shelves: dict[int, dict[int, dict[Any, Any]]] = {}
         """By job and lane, what has been read."""
         self._expiries: dict[int, asyncio.TimerHandle] = {}
+        self._meters: dict[int, dict[int, LaneMeter]] = {}
+        """By job and lane. They last until the job is released, for its report."""
 
     def on_run(self, master: Connection, number: int, *details: Any) -> "asyncio.Task[list[Any]]":
         fields, lanes, addresses = details
@@ -63,10 +66,16 @@ class WorkerNode(Member):
     def on_release(self, _: Connection, number: int, identity: int | None) -> None:
         if (running := self._jobs.get(number)) and running.task:
             running.task.cancel()
+        self._meters.pop(number, None)
         if identity is not None:
             self._shelves.pop(identity, None)
 
+    def _reading(self, number: int) -> dict[str, Any]:
+        meters = self._meters.get(number, {})
+        return {"lanes": [{"lane": lane, **meter.reading()} for lane, meter in meters.items()]}
+
     def _drop_jobs(self) -> None:
+        self._meters.clear()
         for running in self._jobs.values():
             if running.task:
                 running.task.cancel()
@@ -96,13 +105,15 @@ class WorkerNode(Member):
 
         async def run_lane(worker: Worker, client: Client) -> Any:
             try:
-                result = await program(worker, job.arguments)
+                with client.meter.running:
+                    result = await program(worker, job.arguments)
             except SystemExit as stop:
                 if stop.code:  # As with argparse, 2 is bad usage.
                     fault = InputError if stop.code == 2 else JobError
                     raise fault(f"the program called exit({stop.code!r}) on {self.name}") from None
                 result = None
             worker.loop.close()
+            client.meter.finished = True
             await client.finish()
             return result
 
@@ -110,6 +121,7 @@ class WorkerNode(Member):
             for server in servers:
                 server.service = mailboxes
             clients = [Client(servers, lane, self._compute) for lane in running.lanes]
+            self._meters[number] = {client.lane: client.meter for client in clients}
             for client in clients:
                 shelf = None if shelves is None else shelves[client.lane]
                 store = Store(StorageOptions(**job.storage), self._seat.sharing)

@@ -1,15 +1,19 @@
 """A job as the client describes it, and what the client has when it ends."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from aangel.base.names import import_name
-from aangel.base.options import Options, choice, integer, real, switch, text
+from aangel.base.options import Option, Options, choice, declare, integer, real, switch, text
 from aangel.base.shipping import Code
 from aangel.data.options import DataOptions, StorageOptions
 from aangel.ps.client import Client
 from aangel.sync.modes import CONTROLLERS, DEFAULT_STALENESS
+
+_LOOPBACK = "127.0.0.1"
+ANY_LOCAL_PORT = f"{_LOOPBACK}:0"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,8 +34,45 @@ class RecoveryOptions(Options):
     )
 
 
+def _dashboard_address(value: Any) -> str | bool:
+    if isinstance(value, bool) or value in ("on", "off"):
+        return value in (True, "on") and ANY_LOCAL_PORT
+    host, _, port = str(value).rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise ValueError
+    return f"{host or _LOOPBACK}:{port}"
+
+
+def _report_path(value: Any) -> str | bool:
+    if not value and value is not False:
+        raise ValueError
+    return False if value in (False, "off") else os.fsdecode(value)
+
+
 @dataclasses.dataclass(frozen=True)
-class JobOptions(RecoveryOptions, StorageOptions, DataOptions):
+class WatchOptions(Options):
+    dashboard: str | bool | None = declare(
+        Option(
+            "Serve a live page about the job",
+            "on, off, a port or HOST:PORT",
+            _dashboard_address,
+            str,
+            unset="on for a command, and off in Python",
+        )
+    )
+    report: str | bool | None = declare(
+        Option(
+            "Where to save that page when the job ends",
+            "a file, a URL or off",
+            _report_path,
+            str,
+            unset="MODEL.html for `aangel train`, and otherwise off",
+        )
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class JobOptions(WatchOptions, RecoveryOptions, StorageOptions, DataOptions):
     random_state: int | None = integer(
         "Seed for every random choice", least=0, unset="0", flag="--seed"
     )
@@ -48,7 +89,8 @@ class JobOptions(RecoveryOptions, StorageOptions, DataOptions):
 
     def as_dict(self) -> dict[str, Any]:
         """Those that a program is given, and that a model records."""
-        others = RecoveryOptions.declared() | StorageOptions.declared() | DataOptions.declared()
+        kinds = (WatchOptions, RecoveryOptions, StorageOptions, DataOptions)
+        others = {name for kind in kinds for name in kind.declared()}
         return {name: value for name, value in vars(self).items() if name not in others}
 
 

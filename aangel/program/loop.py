@@ -49,7 +49,7 @@ class Loop:
                     await self._free.wait()
                 if self._stop and self._stop[0] == step:
                     await self._save()
-                self._next = step + 1
+                self._next, self._client.meter.step = step + 1, step
                 yield step
         finally:
             self.leave()

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.net.network import Network
+from aangel.ps.meters import LaneMeter, Stopwatch
 
 T = TypeVar("T")
 PUSH_BUDGET_BYTES = 64 << 20
@@ -35,22 +36,26 @@ async def attached(
 class Pending(Generic[T]):
     """Calls that have been sent. Await this for their result."""
 
-    def __init__(self, calls: "list[asyncio.Future[Any]]", result: Callable[[list[Any]], T]):
-        self._calls, self._result = calls, result
+    def __init__(
+        self, calls: "list[asyncio.Future[Any]]", result: Callable[[list[Any]], T], wait: Stopwatch
+    ) -> None:
+        self._calls, self._result, self._wait = calls, result, wait
 
     def done(self) -> bool:
         return all(call.done() for call in self._calls)
 
     def __await__(self) -> Generator[Any, None, T]:
         answers = []
-        for call in self._calls:
-            answers.append((yield from call))
+        with self._wait:
+            for call in self._calls:
+                answers.append((yield from call))
         return self._result(answers)
 
 
 class Client:
     def __init__(self, servers: list[Connection], lane: int, compute: Compute) -> None:
         self._servers, self.lane, self.compute = servers, lane, compute
+        self.meter = LaneMeter()
         self.generation = 0
         """Rises when the servers are replaced, which forgets the key lists."""
         self.commit: Callable[[], Awaitable[None]] | None = None
@@ -97,14 +102,16 @@ class Client:
             within = self._unconfirmed_bytes <= self.push_budget_bytes
             if within and not all(receipt.done() for receipt in receipts):
                 return
-            for receipt in receipts:
-                await asyncio.shield(receipt)
+            with self.meter.on_servers:
+                for receipt in receipts:
+                    await asyncio.shield(receipt)
             if self._receipts and self._receipts[0] is oldest:
                 self._receipts.popleft()
                 self._unconfirmed_bytes -= size
 
     def call_all(self, method: str, *arguments: Any) -> Pending[list[Any]]:
-        return Pending([server.call(method, *arguments) for server in self.servers], list)
+        calls = [server.call(method, *arguments) for server in self.servers]
+        return Pending(calls, list, self.meter.on_servers)
 
     async def finish(self) -> None:
         """Leave the job: no read or collective waits for this lane any more."""

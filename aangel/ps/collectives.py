@@ -81,7 +81,11 @@ class Collectives:
             outgoing = ((lane, detached(value)) for lane, value in outgoing)
         sending = asyncio.create_task(self._send_all(outgoing, opening, closing, mailbox))
         try:
-            while (message := await mailbox.get()) is not _END:
+            while True:
+                with self._client.meter.on_servers:
+                    message = await mailbox.get()
+                if message is _END:
+                    break
                 yield message
             await sending
         finally:
@@ -128,7 +132,9 @@ class Collectives:
         if rest:
             others = (server for server in servers if server is not home)
             calls += [server.call("meet", lane, number, BARRIER, None, rest) for server in others]
-        return Pending(calls, lambda answers: detached(answers[0]))
+        meter = self._client.meter
+        wait = meter.on_servers if rest else meter.on_peers
+        return Pending(calls, lambda answers: detached(answers[0]), wait)
 
 
 def _reduction(operation: str) -> str:

@@ -114,6 +114,10 @@ class CountStore(SparseStore):
     def size(self) -> int:
         return int(self._used[0])
 
+    @property
+    def nbytes(self) -> int:
+        return self._rows[: len(self.known)].nbytes + self._cells[: self.size()].nbytes
+
     def _grow(self) -> None:
         self._rows = grown(self._rows, len(self.known))
 

@@ -19,6 +19,8 @@ class Work:
     """The one table that it touches; None if it may touch any, or the keys that they share."""
     asked: bool = True
     """Whether somebody will hear how it went."""
+    held: bool = False
+    """Whether a controller keeps it from the gate."""
     outcome: tuple[Any, BaseException | None] | None = None
     waiter: "asyncio.Future[Any] | None" = None
 

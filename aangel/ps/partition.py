@@ -61,9 +61,19 @@ def default_tile(columns: int, itemsize: int) -> tuple[int, int]:
     return max(1, cells // max(1, columns)), min(columns, cells)
 
 
+def _partitions(spec: SparseSpec | DenseSpec) -> int:
+    if isinstance(spec, SparseSpec):
+        return 1 << HASH_PARTITION_BITS
+    return -(-spec.rows // spec.tile_rows) * -(-spec.columns // spec.tile_columns)
+
+
+def partitions_held(spec: SparseSpec | DenseSpec, server: int, servers: int) -> int:
+    return len(range(server, _partitions(spec), servers))
+
+
 def dense_holders(spec: DenseSpec, servers: int) -> int:
     """How many servers, counted from the first, hold a tile."""
-    return min(servers, -(-spec.rows // spec.tile_rows) * -(-spec.columns // spec.tile_columns))
+    return min(servers, _partitions(spec))
 
 
 def dense_pieces(spec: DenseSpec, start: int, stop: int, server: int, servers: int) -> list[Piece]:

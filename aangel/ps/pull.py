@@ -27,7 +27,7 @@ class Pull:
         self, client: Client, spec: SparseSpec, shares: list[Share], rows: int, ahead: bool
     ) -> None:
         self.values: Array = empty_rows(rows, spec.width, spec.dtype)
-        self._compute = client.compute
+        self._compute, self._wait = client.compute, client.meter.on_servers
         self._places = [share.places for share in shares]
         self._received = [0] * len(shares)
         self._unplaced: list[tuple[U32, Array]] = []
@@ -62,7 +62,8 @@ class Pull:
                 if call.done():
                     call.result()
             self._news = asyncio.get_running_loop().create_future()
-            await self._news
+            with self._wait:
+                await self._news
         if self._unplaced:
             chunks, self._unplaced = self._unplaced, []
             await self._compute(self._place, chunks, work=sum(rows.size for _, rows in chunks))

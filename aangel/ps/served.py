@@ -12,6 +12,7 @@ from aangel.net import failures
 from aangel.ps.gate import Work
 from aangel.ps.keyspace import Keyspace
 from aangel.ps.meetings import detached
+from aangel.ps.meters import Stopwatch
 from aangel.ps.stores import DenseStore, SparseStore, Update, Version
 from aangel.sync.controller import Apply, Controller, Instructions, Proceed
 
@@ -21,9 +22,18 @@ OBSERVER = -1
 
 class ServedTable:
     def __init__(
-        self, store: SparseStore | DenseStore, keyspace: Keyspace, controller: Controller
+        self,
+        store: SparseStore | DenseStore,
+        keyspace: Keyspace,
+        controller: Controller,
+        holds: Sequence[Stopwatch],
     ) -> None:
+        """`holds` has, for each lane, how long it has waited for other lanes."""
         self.store, self.keyspace, self.controller = store, keyspace, controller
+        self._holds = holds
+        self._blocking: dict[Work, Stopwatch] = {}
+        self._prefetched: dict[int, Work] = {}
+        """By lane. Such a read holds its lane up only once the lane has ended its clock."""
         self.prefetches = controller.may_read(1)
         """Whether a lane can read for its next clock before it ends this one."""
         self.versions: dict[int, Version] = {}
@@ -34,9 +44,17 @@ class ServedTable:
         self.unapplied += 1
         self.follow(self.controller.push(lane, update))
 
+    def clock(self, lane: int) -> None:
+        self.follow(self.controller.clock(lane))
+        if work := self._prefetched.pop(lane, None):
+            self._time_hold(lane, work)
+
     def follow(self, instructions: Instructions) -> None:
         for instruction in instructions:
             if isinstance(instruction, Proceed):
+                instruction.read.held = False
+                if hold := self._blocking.pop(instruction.read, None):
+                    hold.stop()
                 self.store.gate.enter(instruction.read)
             elif isinstance(instruction, Apply):
                 self.store.gate.enter(self._writing(*instruction))
@@ -48,8 +66,18 @@ class ServedTable:
         if lane == OBSERVER:
             self.store.gate.enter(work)
         else:
+            work.held = True
             self.follow(self.controller.read(lane, work, ahead, values))
+            if ahead and work.held:
+                self._prefetched[lane] = work
+            elif values or work.size:  # A lane goes on while it waits for a receipt.
+                self._time_hold(lane, work)
         return work.answer()
+
+    def _time_hold(self, lane: int, work: Work) -> None:
+        if work.held:
+            self._blocking[work] = self._holds[lane]
+            self._holds[lane].start()
 
     def _writing(self, updates: list[Update], number: int | None) -> Work:
         version = None if number is None else self.versions.setdefault(number, {})

@@ -6,6 +6,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from aangel.base.arrays import I64
 from aangel.base.errors import InputError, JobError
 from aangel.base.keymap import KeyMap
 from aangel.base.names import resolve
@@ -15,7 +18,8 @@ from aangel.ps.counts import CountStore
 from aangel.ps.gate import Gate, Work
 from aangel.ps.keyspace import Keyspace
 from aangel.ps.meetings import BARRIER, LOOP, RUN, SNAPSHOT, Meetings, combined
-from aangel.ps.partition import DenseSpec, SparseSpec, check_spec
+from aangel.ps.meters import Stopwatch
+from aangel.ps.partition import DenseSpec, SparseSpec, check_spec, partitions_held
 from aangel.ps.rules import check_pair
 from aangel.ps.served import OBSERVER, ServedTable, function_work
 from aangel.ps.snapshots import Snapshot
@@ -43,6 +47,8 @@ class TableService:
             self._keyspaces[getattr(store.spec, "keyspace", _DENSE)] = Keyspace(store.gate, known)
         self._meetings = Meetings(lanes, self._conclude)
         self._resting: set[int] = set()
+        self._holds = [Stopwatch() for _ in range(lanes)]
+        self._past_traffic = np.zeros(2, np.int64)
         self._requests: dict[str, Any] = {}
         self._snapshot: Snapshot | None = None
         self._homes: dict[int, Connection] = {}
@@ -54,8 +60,27 @@ class TableService:
         """From now on the connection speaks to this job, for these lanes."""
         connection.service = self
         self._connections[connection] = None
-        connection.closed.add_done_callback(lambda _: self._connections.pop(connection, None))
+        connection.closed.add_done_callback(lambda _: self._detach(connection))
         self._homes.update(dict.fromkeys(lanes, connection))
+
+    def _detach(self, connection: Connection) -> None:
+        self._connections.pop(connection, None)
+        self._past_traffic += _traffic(connection)
+
+    def reading(self) -> dict[str, Any]:
+        """For the dashboard."""
+        received, sent = sum(map(_traffic, self._connections), self._past_traffic).tolist()
+        stores = self.stores.values()
+        return {
+            "tables": list(self.stores),
+            "partitions": sum(partitions_held(store.spec, *self._place) for store in stores),
+            "keys": sum(len(keyspace.known) for keyspace in self._keyspaces.values()),
+            "table_bytes": sum(store.nbytes for store in stores)
+            + sum(keyspace.known.nbytes for keyspace in self._keyspaces.values()),
+            "received_bytes": received,
+            "sent_bytes": sent,
+            "holds_s": [hold.seconds for hold in self._holds],
+        }
 
     def close(self) -> None:
         for connection in self._connections:
@@ -100,7 +125,8 @@ class TableService:
                 f"got {spec} with {arithmetic}"
             )
         if name not in self.tables:
-            self.tables[name] = ServedTable(store, keyspace, controller(self._lanes, staleness))
+            timing = controller(self._lanes, staleness)
+            self.tables[name] = ServedTable(store, keyspace, timing, self._holds)
             self._requests[name] = [dense, fields, rule, mode]
             for lane in self._meetings.finished:
                 self.tables[name].controller.finish(lane)
@@ -129,7 +155,7 @@ class TableService:
             else:
                 table.push(self._lane(lane), update)
         if clock:
-            table.follow(table.controller.clock(self._lane(lane)))
+            table.clock(self._lane(lane))
 
     def on_stage(self, sender: Connection, attempt: list[int]) -> None:
         """From now on its pushes wait until `accept` names this attempt."""
@@ -163,7 +189,9 @@ class TableService:
     ) -> "asyncio.Future[Any]":
         """With `rest`, the lane does nothing else until the meeting is over."""
         if rest:
-            self._resting.add(self._lane(lane))
+            if self._lane(lane) not in self._resting:
+                self._holds[lane].start()
+            self._resting.add(lane)
             for table in self.tables.values():
                 table.follow(table.controller.rest(lane))
         return self._meetings.join(self._lane(lane), number, kind, (value, rest))
@@ -184,7 +212,9 @@ class TableService:
         return self._homes[receiver].call("deliver", receiver, *message)
 
     def on_finish(self, _: Connection, lane: int) -> None:
-        self._resting.discard(self._lane(lane))
+        if self._lane(lane) in self._resting:
+            self._resting.remove(lane)
+            self._holds[lane].stop()
         for table in self.tables.values():
             table.follow(table.controller.finish(lane))
         self._meetings.finish(lane)
@@ -192,7 +222,8 @@ class TableService:
     def _conclude(self, kind: str, arrivals: list[Any]) -> Any:
         values, rests = zip(*arrivals, strict=True)
         if any(rests):
-            self._resting.clear()
+            while self._resting:
+                self._holds[self._resting.pop()].stop()
             for table in self.tables.values():
                 table.controller.resume()
         if kind == LOOP:
@@ -200,7 +231,7 @@ class TableService:
             for table in self.tables.values():
                 live = set(range(self._lanes)) - self._meetings.finished
                 for lane in sorted(live) if table.unapplied > 0 else ():
-                    table.follow(table.controller.clock(lane))
+                    table.clock(lane)
             for name, store in self.stores.items():
                 store.changed = store.changed and name in self._lent
             return None
@@ -231,3 +262,7 @@ class TableService:
         if name not in self._keyspaces:
             self._keyspaces[name] = Keyspace(Gate(self._compute), KeyMap())
         return self._keyspaces[name]
+
+
+def _traffic(connection: Connection) -> I64:
+    return np.array([connection.link.bytes_received, connection.link.bytes_sent])

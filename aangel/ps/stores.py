@@ -114,6 +114,11 @@ class SparseStore(_Store):
     def size(self) -> int:
         return len(self.known) * self.spec.width
 
+    @property
+    def nbytes(self) -> int:
+        """Without the room for keys to come, which the system has yet to give us."""
+        return self.size() * (1 + self.rule.depth) * self._values.itemsize
+
     def _grow(self) -> None:
         if (rows := len(self.known)) > len(self._values):
             self._values, self._state = grown(self._values, rows), grown(self._state, rows)
@@ -172,6 +177,10 @@ class DenseStore(_Store):
 
     def size(self) -> int:
         return self.spec.rows * self.spec.columns
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tile.nbytes for tile in list(self._tiles.values())) * (1 + self.rule.depth)
 
     def _pieces(self, wanted: Any) -> list[Piece]:
         start, stop = wanted

@@ -36,7 +36,7 @@ class Table:
         self._finite_only, self.prefetches = self.manner = manner
         """Whether a pull for the next clock can be answered before this clock ends."""
         self._client, self._holder_count = client, holders
-        self._unconfirmed_bytes = 0
+        self._unconfirmed_bytes = self._clock = 0
 
     @property
     def _holders(self) -> list[Connection]:
@@ -115,7 +115,8 @@ class Table:
 
     async def _call_holders(self, method: str, *arguments: Any) -> list[Any]:
         calls = [holder.call(method, self._client.lane, *arguments) for holder in self._holders]
-        return [result for results in await Pending(calls, list) for result in results or ()]
+        answers = await Pending(calls, list, self._client.meter.on_servers)
+        return [result for results in answers for result in results or ()]
 
     async def _send(self, parts: list[tuple[Any, Any, int]], clock: bool) -> None:
         """`parts` has the rows, the change and its size in bytes for each holder."""
@@ -130,6 +131,9 @@ class Table:
             if size or clock:
                 holder.post("push", client.lane, self.name, wanted, change if size else None, clock)
                 self._unconfirmed_bytes += size + _MESSAGE_BYTES
+        self._clock += clock
+        if self._clock > client.meter.clock:
+            client.meter.clock = self._clock
         if confirm:
             await client.settle()
 

@@ -66,7 +66,9 @@ class SparseTable(_KeyedTable):
         size = shape[0] * shape[1] * self._dtype.itemsize
         if len(shares) > 1 or not 0 < size <= client.servers[0].link.chunk_bytes:
             return await Pull(client, self.spec, shares, shape[0], False)
-        rows = await client.servers[0].call("pull", client.lane, self.name, (shares[0].wanted, 0))
+        wanted = (shares[0].wanted, 0)
+        with client.meter.on_servers:
+            rows = await client.servers[0].call("pull", client.lane, self.name, wanted)
         return checked(rows, self._dtype, shape)
 
     async def push(
@@ -110,7 +112,7 @@ class CountTable(_KeyedTable):
                 return parts[0]
             return Counts.joined(parts).take(np.concatenate(places).argsort(kind="stable"))
 
-        return Pending(calls, in_order)
+        return Pending(calls, in_order, client.meter.on_servers)
 
     async def push(
         self, keys: Index | ArrayLike, change: Counts, *, clock: bool = False, copy: bool = True
@@ -165,7 +167,7 @@ class DenseTable(Table):
             )
             if places
         ]
-        return Pending(calls, lambda _: values)
+        return Pending(calls, lambda _: values, self._client.meter.on_servers)
 
     async def push(
         self, change: ArrayLike, start: int = 0, *, clock: bool = False, copy: bool = True

@@ -1,0 +1,1 @@
+"""The dashboard: what is known of a job, its page, and the server and report that show it."""
