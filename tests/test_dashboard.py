@@ -102,7 +102,7 @@ def test_a_command_prints_the_address_first_and_saves_a_report(rows, tmp_path, m
     saved = saved_status(tmp_path / "m.html")
     assert saved["rounds"] == aangel.load(tmp_path / "m").history_
     assert saved["data"][0] == "read 300 rows with 4 features"
-    assert lanes_of(saved)[0]["step"] == 99
+    assert lanes_of(saved)[0]["step"] == 100
     quiet = ("--dashboard", "off", "--report", "off")
     assert "dashboard" not in command("train", "svm", rows, "--model", tmp_path / "n", *quiet).err
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m", "m.html", "n", "rows.svm"]

@@ -43,14 +43,15 @@ class Loop:
             first, state = await self._resume()
             self._restore(state)
         try:
-            self._next = first
+            self._next = self._client.meter.step = first
             for step in range(first, count):
                 if not self._free.is_set():
                     await self._free.wait()
                 if self._stop and self._stop[0] == step:
                     await self._save()
-                self._next, self._client.meter.step = step + 1, step
+                self._next = step + 1
                 yield step
+                self._client.meter.step = step + 1
         finally:
             self.leave()
 

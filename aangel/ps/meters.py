@@ -35,6 +35,7 @@ class LaneMeter:
     def __init__(self) -> None:
         self.running, self.on_servers, self.on_peers = Stopwatch(), Stopwatch(), Stopwatch()
         self.step: int | None = None
+        """The steps of its loop that it has ended."""
         self.clock = 0
         """The most clocks that it has ended on one table."""
         self.finished = False

@@ -70,7 +70,7 @@ def _of_lanes(workers: list[dict[str, Any]]) -> Iterator[Metric]:
     ]
     for name, meaning in (
         ("clock", "Clocks that a lane has ended"),
-        ("step", "The step that a lane is in"),
+        ("step", "Steps that a lane has ended"),
         ("pace", "A lane's own time for a clock, over the median lane's"),
     ):
         yield _metric(f"lane_{name}", "gauge", meaning, ((who, lane[name]) for who, lane in lanes))

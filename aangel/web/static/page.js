@@ -120,8 +120,8 @@ function newChart(counter, names, place) {
     ],
     series: [
       { label: counter, value: latest },
-      ...names.map((label) => ({
-        label, value: latest, width: 2, spanGaps: true,
+      ...names.map((label, at) => ({
+        label, value: latest, width: 2, spanGaps: true, dash: at > 1 ? [6, 4] : [],
         stroke: () => colour(label.startsWith("valid_") ? "valid" : "compute"),
       })),
     ],
