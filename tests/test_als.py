@@ -239,6 +239,10 @@ def test_a_new_user_in_a_warm_start_is_as_if_folded_in():
     ("text", "found"),
     [
         ("A1,3,4.5\n1,4,4.5\n2,3,1\n", 3),
+        ("A1,dune,.5\n1,emma,4.5\n2,dune,1\n", 3),
+        ("A1,dune,1e-1\n1,emma,4.5\n2,dune,1\n", 3),
+        ("A1,dune,true\n1,emma,false\n2,dune,false\n", "numbers from 0 to 1"),
+        ("0,1,2\nann,dune,4.5\nbo,emma,2.5\n", 2),
         (",0,1,2\n0,7,3,4.5\n1,1,4,4.5\n2,2,3,1\n", 3),
         ("who,what,stars\nann,dune,4.5\nbo,emma,2\n", 2),
         ("user,title\nann,dune\nbo,emma\n", 2),

@@ -48,8 +48,17 @@ class Values(NamedTuple):
     counts: Array
 
 
-def parse(text: Cells, columns: Sequence[int], flags: tuple[bool, bool]) -> list[Array]:
-    """The values, classes and counts of `read_values`."""
+class Parsed(NamedTuple):
+    """A row for each column."""
+
+    values: Array
+    classes: Array
+    counts: Array
+    """Of the cells in each class."""
+
+
+def parse(text: Cells, columns: Sequence[int], flags: tuple[bool, bool] = (False, False)) -> Parsed:
+    """`flags` are those of a `Notation`."""
     shape, counts = (len(columns), text.height), np.zeros((len(columns), cells.CLASSES), np.int64)
     values = np.empty(shape)
     classes = np.empty(shape, np.uint8)
@@ -57,7 +66,7 @@ def parse(text: Cells, columns: Sequence[int], flags: tuple[bool, bool]) -> list
     read_values(
         text.text, text.offsets, np.array(columns, np.int64), *flags, room, values, classes, counts
     )
-    return [values, classes, counts]
+    return Parsed(values, classes, counts)
 
 
 class CellValues:
@@ -123,8 +132,8 @@ class CellValues:
             if column.name in places and column.name not in numbers
         ]
         names = [self._columns[at].name for at in parsed]
-        values, *rest = parse(content.cells, [places[name] for name in names], flags)
-        return Values(numbers | dict(zip(names, values, strict=True)), parsed, *rest)
+        values, classes, counts = parse(content.cells, [places[name] for name in names], flags)
+        return Values(numbers | dict(zip(names, values, strict=True)), parsed, classes, counts)
 
     def _clear_counts(self, values: Values) -> Array:
         return np.asarray(self._valued[values.parsed] @ values.counts)

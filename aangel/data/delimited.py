@@ -13,7 +13,7 @@ import pyarrow.csv
 
 from aangel.base.errors import InputError
 from aangel.data.arrow import whole
-from aangel.data.dialect import Dialect, Row, decoded
+from aangel.data.dialect import Dialect, Row
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.row_ends import QUOTED, STRAY, UNTIDY
@@ -80,14 +80,15 @@ class DelimitedFile:
             if self._keep_empty and state[UNTIDY]:  # Empty rows are held until data follows.
                 end = len(dialect.without_blank_end(chunk[:end]))
             if end:
-                lines, held = bytes(held) + chunk[:end] if held else chunk[:end], bytearray()
-                is_last = (
-                    start + len(lines) + len(chunk) - end >= self._stream.size
-                    if self._stream.splits
-                    else len(chunk) < size
-                )
+                lines = bytes(held) + chunk[:end] if held else chunk[:end]
+                held = bytearray()
+                if self._stream.splits:
+                    is_last = start + len(lines) + len(chunk) - end >= self._stream.size
+                else:
+                    is_last = len(chunk) < size
                 yield functools.partial(self._table, lines, start, bool(state[UNTIDY]), is_last)
-                start, state[UNTIDY] = start + len(lines), state[UNTIDY] and end < len(chunk)
+                start += len(lines)
+                state[UNTIDY] = state[UNTIDY] and end < len(chunk)  # It may be in the rest.
                 if stop is not None and start >= stop:
                     self.end = start
                     return
@@ -100,8 +101,7 @@ class DelimitedFile:
             )
 
     def _table(self, lines: bytes, offset: int, untidy: bool, is_last: bool) -> Table:
-        if not lines.isascii():
-            decoded(self._stream, lines, offset)
+        self._stream.require_utf8(lines, offset)
         if is_last:
             self._refuse_totals(lines, offset)
         try:

@@ -8,7 +8,6 @@ import numpy as np
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.dialect import decoded
 from aangel.data.libsvm import SPAN_BYTES, LineParser
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
@@ -28,22 +27,18 @@ def text_table(stream: Stream, lines: bytes, offset: int) -> Table:
     """A row for each line, blank or not."""
     import pyarrow as pa
 
-    if not lines.isascii():
-        decoded(stream, lines, offset)
+    stream.require_utf8(lines, offset)
     ends = np.flatnonzero(np.frombuffer(lines, np.uint8)[:-1] == ord("\n")) + 1
     offsets = np.concatenate([[0], ends, [len(lines)]]).astype(np.int32)
     column = pa.StringArray.from_buffers(
         len(offsets) - 1, pa.py_buffer(offsets), pa.py_buffer(lines)
     )
     where = functools.partial(stream.place, offset)
-    return Table(
-        len(column), {TEXT_COLUMN: column}, (), where, Notation(ReadingOptions(), lambda: iter(()))
-    )
+    return Table(len(column), {TEXT_COLUMN: column}, (), where, Notation(ReadingOptions()))
 
 
 def docword_pieces(stream: Stream) -> Iterator[Callable[[], Rows]]:
-    """A document's lines may lie anywhere about a cut, so one reader goes through the whole
-    file."""
+    """One reader takes the whole file, since a cut could fall among a document's lines."""
     if not (header := DOCWORD_HEADER.match(stream.head())):
         raise InputError(
             f"{stream.name} lacks docword's header of three counts on lines of their own"

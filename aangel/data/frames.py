@@ -98,7 +98,7 @@ class Frame:
 
         def count(table: Table) -> Array:
             cells = content_of(table, list(written), ()).cells
-            return np.asarray(parse(cells, [*cells.places.values()], (False, False))[2].sum(axis=0))
+            return np.asarray(parse(cells, [*cells.places.values()]).counts.sum(axis=0))
 
         notation = Notation(self.options, lambda: (read() for read in self.named_pieces(written)))
         return notation.shown("decimal", count, {})

@@ -7,6 +7,7 @@ from typing import Any
 
 from aangel.base.errors import InputError
 from aangel.data.guess import Tables
+from aangel.data.headers import holds_values
 from aangel.data.options import ReadingOptions
 from aangel.data.roles import NO_COLUMN, ROW_NUMBERS
 from aangel.data.schema import (
@@ -24,8 +25,8 @@ from aangel.data.selection import Layout
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 
 _FLAGS = ("--user", "--item", "--value")
+_ROLES_AND_KINDS = ((FEATURE, CATEGORY), (FEATURE, CATEGORY), (LABEL, NUMBER))
 _USUAL_NAME = re.compile(r"(user|item|customer|product|movie|book|song|u|i)(s|id|name)?|id|name")
-_NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 
 
 def is_listed(data: Any) -> bool:
@@ -61,14 +62,16 @@ def open_ratings(
 
 def _is_data(layout: Layout, known: Sequence[str], training: bool) -> bool:
     """Whether what looks like a header is the first row. Ids are often words, as names are."""
-    names = [plain_name(name) for name in layout.names or ()]
-    if not names or any(map(_USUAL_NAME.fullmatch, names)) or {*map(plain_name, known)} & {*names}:
+    if not layout.names:
         return False
-    if any(map(_NUMBER.fullmatch, layout.names or ())):
-        return [name for name in names if name] != [*map(str, range(sum(map(bool, names))))]
+    names = {*map(plain_name, layout.names)}
+    if any(map(_USUAL_NAME.fullmatch, names)) or names & {*map(plain_name, known)}:
+        return False
+    if holds_values(layout.names):
+        return True
     if layout.may_be_data and training:
         raise InputError(
-            f"{layout.where}: is {listed(layout.names or ())} a header? Give --header yes or no"
+            f"{layout.where}: is {listed(layout.names)} a header? Give --header yes or no"
         )
     return layout.may_be_data
 
@@ -102,16 +105,15 @@ def rating_schema(
             f"{layout.where} needs a column each for users and items, but has "
             f"{listed(header.names)}; see --delimiter, --user and --item"
         )
-    for role, name, place in zip(("item", "user"), given, used * (len(used) > 1), strict=False):
-        if not name and plain_name(header.names[place]) in (role, f"{role}id"):
-            raise InputError(
-                f"{layout.where}: users come first and items second, but its columns are "
-                f"{listed(header.names)}; give --user and --item"
-            )
+    if len(used) > 1:
+        for other, name, place in zip(("item", "user"), given, used, strict=False):
+            if not name and plain_name(header.names[place]) in (other, f"{other}id"):
+                raise InputError(
+                    f"{layout.where}: users come first and items second, but its columns are "
+                    f"{listed(header.names)}; give --user and --item"
+                )
     columns = [Column(name, IGNORED) for name in header.names]
-    for place, (role, kind) in zip(
-        used, [(FEATURE, CATEGORY)] * 2 + [(LABEL, NUMBER)], strict=False
-    ):
+    for place, (role, kind) in zip(used, _ROLES_AND_KINDS, strict=False):
         columns[place] = Column(header.names[place], role, kind, fixed=True)
     aliases = {
         header.names[place]: role for place, role in zip(used, ("user", "item"), strict=False)

@@ -8,16 +8,17 @@ import dataclasses
 import functools
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from aangel.base.errors import InputError
-from aangel.data.dialect import is_first_row, sniff
 from aangel.data.document_lines import docword_pieces, text_table
+from aangel.data.headers import is_first_row
 from aangel.data.libsvm import SPAN_BYTES, LineParser
 from aangel.data.options import DELIMITERS, DOCUMENT_FORMATS, LINE_FORMATS, ReadingOptions
 from aangel.data.roles import unknown_columns
 from aangel.data.rows import Rows
 from aangel.data.selection import Layout, Selection
+from aangel.data.sniffing import sniff
 from aangel.data.streams import Stream
 from aangel.data.table import Table
 from aangel.data.text import Text
@@ -25,6 +26,12 @@ from aangel.data.text import Text
 Piece = Callable[[], Rows | Table]
 """Rows last only until the thread's next piece."""
 _SAMPLE_SIZE = 1 << 18
+
+
+class _Opened(NamedTuple):
+    layout: Layout
+    details: Any
+    """The Parquet file, or the dialect."""
 
 
 class Reader:
@@ -50,7 +57,7 @@ class Reader:
         raise InputError(f"{self.text}: no rows found")
 
     def sample(self, selection: Selection) -> Table | None:
-        piece = next(self._pieces(selection, 0, self.text.size, (_SAMPLE_SIZE,)), None)
+        piece = next(self._pieces(selection, 0, self.text.size, _SAMPLE_SIZE), None)
         table = piece and piece()
         return table if isinstance(table, Table) else None
 
@@ -58,39 +65,47 @@ class Reader:
         self, selection: Selection | None, start: int = 0, stop: int | None = None
     ) -> Iterator[Piece]:
         """`start` is taken to be outside any quoted cell. See `overrun`."""
-        return self._pieces(selection, start, self.text.size if stop is None else stop, ())
+        return self._pieces(selection, start, self.text.size if stop is None else stop)
 
     def _pieces(
-        self, selection: Selection | None, start: int, stop: int, size: tuple[int, ...]
+        self, selection: Selection | None, start: int, stop: int, size: int | None = None
     ) -> Iterator[Piece]:
-        text, self.overrun = self.text, start * (start >= stop)
-        for number in (
-            range(text.file_at(start), text.file_at(stop - 1) + 1) if start < stop else ()
-        ):
-            base, length = text.starts[number], text.files[number].size
-            if not length:
+        """Without a `size`, a table's pieces have that which suits its format."""
+        if start >= stop:
+            self.overrun = start  # An earlier lane's last row covers this whole stretch.
+            return
+        text, self.overrun = self.text, 0
+        for number in range(text.file_at(start), text.file_at(stop - 1) + 1):
+            if not text.files[number].size:
                 continue
             stream = self._stream(number)
-            is_ours = start <= base + length // 2 < stop
-            if self.form != "parquet" and not stream.splits and not is_ours:
+            if self._is_for_others(stream, start, stop):
                 continue
             opened = self._open_for(stream, selection) if selection else None
-            if self.form == "parquet":
-                span: tuple[int, int | None] = (start - base, stop - base)
-            elif stream.splits:
-                edges = (max(start, base), min(stop, base + length + 1))
-                first, last = (min(text.line_start(edge) - base, length) for edge in edges)
-                span = (first, last)
-            elif is_ours:
-                span = (0, None)
-            else:
+            if self._is_for_others(stream, start, stop):  # Its lines may have ended in CR alone.
                 continue
+            first, last = self._span(stream, start, stop)
             if self.form == "docword":
                 yield from docword_pieces(stream)
             elif not selection:
-                yield from self._lines(stream, *span)
+                yield from self._lines(stream, first, last)
             elif opened:
-                yield from self._tables(stream, *opened, selection, (*span, *size))
+                yield from self._tables(stream, opened, selection, first, last, size)
+
+    def _is_for_others(self, stream: Stream, start: int, stop: int) -> bool:
+        middle = self.text.starts[stream.number] + stream.size // 2
+        return self.form != "parquet" and not stream.splits and not start <= middle < stop
+
+    def _span(self, stream: Stream, start: int, stop: int) -> tuple[int, int | None]:
+        """The stretch, in the file's own offsets."""
+        base = self.text.starts[stream.number]
+        if self.form == "parquet":
+            return start - base, stop - base
+        if not stream.splits:
+            return 0, None
+        edges = (max(start, base), min(stop, base + stream.size + 1))
+        first, last = (min(self.text.line_start(edge) - base, stream.size) for edge in edges)
+        return first, last
 
     def _stream(self, number: int) -> Stream:
         stream = Stream(self.text, number, self.options.encoding)
@@ -99,39 +114,43 @@ class Reader:
         stream.splits &= self.form != "docword"
         return stream
 
-    def _open_for(self, stream: Stream, selection: Selection) -> tuple[Layout, Any] | None:
+    def _open_for(self, stream: Stream, selection: Selection) -> _Opened | None:
         """A row of words looks like a header, which files like the training data do not have."""
         opened = self._open(stream, selection.names, self.options)
-        if opened and selection.schema.headless and self.form != "parquet":
-            layout, undecided = opened[0], not self.options.header
-            if (
-                undecided
-                and layout.names
-                and is_first_row(layout.names, selection.schema, selection.places(layout))
-            ):
+        schema, undecided = selection.schema, self.form != "parquet" and not self.options.header
+        if opened and undecided and schema.headless and (names := opened.layout.names):
+            if is_first_row(names, schema, selection.places(opened.layout)):
                 return self._open(stream, (), dataclasses.replace(self.options, header="no"))
         return opened
 
     def _open(
         self, stream: Stream, names: Sequence[str], options: ReadingOptions
-    ) -> tuple[Layout, Any] | None:
-        """With the Parquet file or the dialect. These imports are slow, so LIBSVM goes without."""
+    ) -> _Opened | None:
+        """Arrow is slow to import, so LIBSVM goes without."""
         partition = list(self.text.files[stream.number].partition)
         if self.form == "parquet":
             from aangel.data.parquet import ParquetFile
 
             file = ParquetFile(self.text, stream.number, options)
-            return Layout(stream.name, file.schema.names, len(file.schema), partition), file
+            layout = Layout(stream.name, file.schema.names, len(file.schema), partition)
+            return _Opened(layout, file)
         delimiter = options.delimiter or DELIMITERS[self.form]
         dialect = sniff(stream, delimiter, options, names)
         if not dialect:
             return None
-        layout = Layout(stream.name, dialect.names, dialect.width, partition)
-        return layout._replace(may_be_data=not dialect.over_values), dialect
+        layout = Layout(stream.name, dialect.names, dialect.width, partition, dialect.may_be_data)
+        return _Opened(layout, dialect)
 
     def _tables(
-        self, stream: Stream, layout: Layout, details: Any, selection: Selection, span: Any
+        self,
+        stream: Stream,
+        opened: _Opened,
+        selection: Selection,
+        start: int,
+        stop: int | None,
+        size: int | None,
     ) -> Iterator[Piece]:
+        layout, details = opened
         places, partition = selection.places(layout), self.text.files[stream.number].partition
         self.unknown = (
             dict.fromkeys(unknown_columns(layout, selection.schema), layout.where) | self.unknown
@@ -147,9 +166,9 @@ class Reader:
             from aangel.data.delimited import DelimitedFile
 
             file = DelimitedFile(stream, details, self.options, own, not selection.labelled)
-        for read in file.pieces(*span):
+        for read in file.pieces(start, stop, size) if size else file.pieces(start, stop):
             yield functools.partial(_with_constants, read, constants) if constants else read
-        if self.form != "parquet" and stream.splits and file.end > span[1]:
+        if self.form != "parquet" and stop is not None and file.end > stop:
             self.overrun = self.text.starts[stream.number] + file.end
 
     def _lines(self, stream: Stream, start: int, stop: int | None) -> Iterator[Piece]:

@@ -79,14 +79,25 @@ class Stream:
                 line, offset = line + chunk.count(b"\n", 0, offset), offset - len(chunk)
         return f"{self.name}, line {line}"
 
+    def require_utf8(self, lines: bytes, offset: int) -> None:
+        if lines.isascii():
+            return
+        try:
+            lines.decode()
+        except UnicodeDecodeError as error:
+            place = self.place(offset + error.start)
+            raise InputError(
+                f"{place}: not UTF-8 text; give its --encoding, such as cp1252 or utf-16"
+            ) from None
+
     def _open(self, stack: contextlib.ExitStack) -> Any:
         size = _PACKED_BUFFER_BYTES if self.packing else _HEAD_BYTES
         file: Any = stack.enter_context(io.BufferedReader(self._text.open(self.number), size))
         if self.packing:
             file = stack.enter_context(io.BufferedReader(self._unpacked(file), _HEAD_BYTES))
-        return (
-            stack.enter_context(io.TextIOWrapper(file, self._encoding)) if self._encoding else file
-        )
+        if self._encoding:
+            file = stack.enter_context(io.TextIOWrapper(file, self._encoding))
+        return file
 
     def _unpacked(self, file: Any) -> Any:
         assert self.packing
