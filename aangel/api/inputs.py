@@ -11,6 +11,7 @@ from aangel.algos.algorithm import Model
 from aangel.algos.supervised import SupervisedOptions
 from aangel.base.arrays import F64, Array
 from aangel.base.errors import InputError
+from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.sources import as_paths, is_elsewhere
 from aangel.launch.inputs import Input, as_pair
@@ -22,6 +23,10 @@ class Given(NamedTuple):
     labels: Any
     weights: Any
     initial: Any
+
+    def recalled(self) -> tuple[Any, list[Array]]:
+        """The initial model's facts and arrays."""
+        return self.initial.recall() if self.initial else (None, [])
 
 
 class Prepared(NamedTuple):
@@ -47,7 +52,7 @@ def checked_weights(weights: Any, rows: int) -> tuple[F64, float]:
 
 def labelled(options: Any, given: Given, raw: bool, valid: Any, classes: Any) -> Prepared:
     inputs = Inputs(options, raw, given.initial, classes)
-    inputs.add("train", *given[:3])
+    inputs.add("train", given.features, given.labels, given.weights)
     if valid is not None:
         inputs.add("valid", *as_pair(valid), None)
     arguments = {
@@ -58,8 +63,20 @@ def labelled(options: Any, given: Given, raw: bool, valid: Any, classes: Any) ->
         "weight_unit": inputs.weight_unit,
         **inputs.intake.facts(),
     }
-    return Prepared(
-        inputs.named, arguments, *(given.initial.recall() if given.initial else (None, []))
+    return Prepared(inputs.named, arguments, *given.recalled())
+
+
+def intake_after(initial: Model | None, options: DataOptions, **settings: Any) -> Intake:
+    """One that goes on from the form of the initial model's data."""
+    if not initial:
+        return Intake(options, **settings)
+    return Intake(
+        options,
+        has_ids=not initial.schema,
+        schema=initial.schema,
+        width=initial.width,
+        form=initial.form,
+        **settings,
     )
 
 
@@ -70,20 +87,18 @@ class Inputs:
         self, options: SupervisedOptions, raw: bool, initial: Model | None, classes: Any
     ) -> None:
         classifies = options.classifies
-        if initial and classifies not in (None, known_task := "classes" in initial.data):
-            raise InputError("the initial model is for another task, which cannot change")
-        self.classifies = classifies = known_task if initial else classifies
+        if initial:
+            if classifies not in (None, has_classes := "classes" in initial.data):
+                raise InputError("the initial model is for another task, which cannot change")
+            classifies = has_classes
+        self.classifies = classifies
         """None until the labels have been seen."""
         self.named: dict[str, Input] = {}
         self.numbered: list[str] = []
         """The inputs whose labels the lanes get as class numbers."""
         self.weight_unit = 1.0
         options = dataclasses.replace(options, derive="never") if raw else options
-        earlier = (
-            (not initial.schema, initial.schema, initial.width, initial.form) if initial else ()
-        )
-        self.intake = Intake(options, True, classifies is False, *earlier)
-        self.intake.raw = raw
+        self.intake = intake_after(initial, options, numeric_label=classifies is False, raw=raw)
         self.classes: labels.Classes | None = None
         if classes is not None:
             if classifies is False:

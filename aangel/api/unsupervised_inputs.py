@@ -11,7 +11,7 @@ from aangel.algos.als.options import AlsOptions
 from aangel.algos.kmeans.options import GIVEN, SEEDINGS, KMeansOptions
 from aangel.algos.lda.options import LdaOptions
 from aangel.algos.lda.stop_words import ENGLISH
-from aangel.api.inputs import Given, Prepared, checked_weights
+from aangel.api.inputs import Given, Prepared, checked_weights, intake_after
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.places import first_bytes, place_of
@@ -23,7 +23,7 @@ from aangel.data.picking import joined
 from aangel.data.ratings import open_ratings, rating_schema
 from aangel.data.reader import Reader
 from aangel.data.rows import Rows
-from aangel.data.schema import LABEL
+from aangel.data.schema import LABEL, Schema
 from aangel.data.sources import as_paths, is_elsewhere
 from aangel.data.streams import Stream
 from aangel.data.text import Text
@@ -45,33 +45,28 @@ def _of_matrix(matrix: Any) -> Input:
     return Input.of_matrix(matrix, np.full(matrix.shape[0], np.nan))
 
 
+def _of_source(source: Any, schema: Schema | None) -> Input:
+    """A reader, a frame with its schema, or a matrix."""
+    if isinstance(source, Reader):
+        return Input.of_files(source, schema)
+    return Input.of_frame(source, schema) if schema else _of_matrix(source)
+
+
 def points(options: KMeansOptions, given: Given) -> Prepared:
     initial, features = given.initial, given.features
     reading = dataclasses.replace(options, derive="never")
-    earlier = (not initial.schema, initial.schema, initial.width, initial.form) if initial else ()
-    intake = Intake(reading, False, False, *earlier)
-    intake.label_first = options.format == "dense"
-    if is_elsewhere(features) and given.weights is not None:
+    intake = intake_after(initial, reading, labelled=False, label_first=options.format == "dense")
+    in_memory = not is_elsewhere(features)
+    if not in_memory and given.weights is not None:
         raise InputError("this data brings its own weights; give --weight, not sample_weight")
-    weights, unit = checked_weights(
-        given.weights, 0 if is_elsewhere(features) else height_of(features)
-    )
+    weights, unit = checked_weights(given.weights, height_of(features) if in_memory else 0)
     named = {"train": intake.add("train", features, None, weights)}
-    facts, arrays = initial.recall() if initial else (None, [])
+    facts, arrays = given.recalled()
     if not initial and not (isinstance(options.init, str) and options.init in SEEDINGS):
         arrays = _cells_of(options.init, intake, options.n_clusters)
     chosen = options.as_dict() | ({"init": GIVEN} if arrays else {})
-    return Prepared(
-        named,
-        {
-            "options": chosen,
-            "weight_unit": unit,
-            "in_memory": not is_elsewhere(features),
-            **intake.facts(),
-        },
-        facts,
-        arrays,
-    )
+    arguments = {"options": chosen, "weight_unit": unit, "in_memory": in_memory, **intake.facts()}
+    return Prepared(named, arguments, facts, arrays)
 
 
 def _cells_of(centres: Any, intake: Intake, count: int) -> list[Array]:
@@ -117,18 +112,11 @@ def ratings(options: AlsOptions, given: Given) -> Prepared:
         schema, order = rating_schema(source, names)
         columns[:2] = [schema.features[place].name for place in order]
         columns[2] = next((column.name for column in schema.having(LABEL)), None)
-        train = (
-            Input.of_files(source, schema)
-            if isinstance(source, Reader)
-            else Input.of_frame(source, schema, False)
-        )
+        train = _of_source(source, schema)
     arguments = {"columns": columns, "shape": shape, "order": order}
-    return Prepared(
-        {"train": train},
-        arguments,
-        initial and initial.recall()[0],
-        initial.keyed_rows(schema, order) if initial else [],
-    )
+    facts, _ = given.recalled()
+    arrays = initial.keyed_rows(schema, order) if initial else []
+    return Prepared({"train": train}, arguments, facts, arrays)
 
 
 def documents(options: LdaOptions, given: Given) -> Prepared:
@@ -136,29 +124,18 @@ def documents(options: LdaOptions, given: Given) -> Prepared:
     from aangel.data.words import word_keys
 
     _refuse_roles(options, given, "lda")
-    if (
-        isinstance(given.features, list | tuple)
-        and type(given.features) in (list, tuple)
-        and _name_files(given.features)
-    ):
+    if _name_files(given.features):
         raise InputError(
             "a list of strings is documents, but these name files; give each as a pathlib.Path"
         )
     known = Shape(columns=given.initial and given.initial.columns)
     source, schema, columns = found = open_documents(given.features, options, options.text, known)
     for name in options.id or ():
-        if not schema:
-            raise InputError("--id is for tables, but these documents have no named columns")
         source.layout([name])[0].header().place(name, "for --id")
-    form, width = getattr(source, "form", None), None
-    if isinstance(source, Reader):
-        train = Input.of_files(source, schema)
-    elif schema:
-        train = Input.of_frame(source, schema, False)
-    else:
-        train, width = _of_matrix(source), source.shape[1]
+    train, form = _of_source(source, schema), getattr(source, "form", None)
+    width = None if schema or isinstance(source, Reader) else source.shape[1]
     train.described["words in"] = found.column
-    facts, arrays = given.initial.recall() if given.initial else (None, [])
+    facts, arrays = given.recalled()
     if facts and facts["text"] != bool(found.column):
         raise InputError(
             "the initial model and the documents must both be of text, or both of counts"
@@ -172,17 +149,23 @@ def documents(options: LdaOptions, given: Given) -> Prepared:
         if not names:
             raise InputError("stop words need text, or counts with their --vocabulary")
         stopped = np.flatnonzero(np.isin(word_keys(names), stopped)).astype(np.uint64)
-    arguments = {"width": width, "format": form, "text": bool(found.column), "stopped": stopped}
-    arguments |= {"columns": columns or known.columns, "named": len(names or ())}
-    arguments["ids"] = list(options.id or ())
-    return Prepared({"train": train}, arguments, facts, arrays, {"names": names})
+    arguments = {
+        "width": width,
+        "format": form,
+        "text": bool(found.column),
+        "stopped": stopped,
+        "columns": columns or known.columns,
+        "named": len(names or ()),
+        "ids": list(options.id or ()),
+    }
+    return Prepared({"train": train}, arguments, facts, arrays, for_model={"names": names})
 
 
 def _stop_words(given: Any) -> Array:
     from aangel.data.words import words_of
 
     if given in ("english", "none"):
-        given = [ENGLISH] * (given == "english")
+        given = [ENGLISH] if given == "english" else []
     elif isinstance(given, str):
         try:
             given = _lines(given)
@@ -194,15 +177,16 @@ def _stop_words(given: Any) -> Array:
 
 
 def _name_files(texts: Any) -> bool:
-    return bool(texts) and all(isinstance(each, str) and os.path.isfile(each) for each in texts)  # noqa: PTH113
+    """`Paths` is a list too, but of strings that are meant to."""
+    if type(texts) not in (list, tuple) or not texts:
+        return False
+    return all(isinstance(each, str) and os.path.isfile(each) for each in texts)  # noqa: PTH113
 
 
 def _lines(path: str) -> list[str]:
     stream = Stream(Text(find_files([path])), 0, "utf-8-sig")
-    return [
-        line.strip()
-        for line in b"".join(stream.chunks(1 << 20)).decode().removesuffix("\n").split("\n")
-    ]
+    text = b"".join(stream.chunks(1 << 20)).decode()
+    return [line.strip() for line in text.removesuffix("\n").split("\n")]
 
 
 def _vocabulary(path: str | None, source: Any, form: str | None) -> list[str] | None:
@@ -212,4 +196,6 @@ def _vocabulary(path: str | None, source: Any, form: str | None) -> list[str] | 
         beside = f"{folder}/{name.replace('docword', 'vocab')}"
         guesses = (beside, beside.removesuffix(Path(name).suffix)) if "docword" in name else ()
         path = next((each for each in guesses if first_bytes(place_of(each), 1)), None)
-    return [""] * (form == "docword") + _lines(path) if path else None
+    if not path:
+        return None
+    return ["", *_lines(path)] if form == "docword" else _lines(path)

@@ -21,6 +21,7 @@ from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, Rows
 from aangel.data.schema import ID, VECTOR, Schema
 from aangel.data.selection import Selection, refuse_bare
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
+from aangel.data.table import Table
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -103,11 +104,8 @@ class Feed:
         if self._raw_rows:
             return _map_in_batches(function, whole_rows(matrix), self._raw_rows)
         if not is_sparse(matrix):
-            return [
-                Scored(
-                    function(Rows(_NO_STARTS, NO_IDS, NO_VALUES, _NO_LABELS, NO_WEIGHTS, matrix))
-                )
-            ]
+            rows = Rows(_NO_STARTS, NO_IDS, NO_VALUES, _NO_LABELS, NO_WEIGHTS, matrix)
+            return [Scored(function(rows))]
         return map(Scored, _map_csr(function, matrix))
 
     def _map_files(
@@ -143,20 +141,22 @@ class Feed:
         converter = Converter(selection)
 
         def score(piece: Callable[[], Any]) -> Scored[R] | None:
-            from aangel.data.arrow import as_text
-
             if not (table := piece()).height:
                 return None
             rows, _, names = converter.convert(table)
-            carried = {
-                name: as_text(table.columns[name], name).to_pylist()
-                for name in selection.ids
-                if name in table.columns
-            }
+            carried = carried_ids(table, selection.ids)
             labels = _spelled(rows.labels, names) if names else rows.labels
             return Scored(function(self._encoded(rows, converter)), labels, carried)
 
         return filter(None, in_order(score, source.pieces(selection)))
+
+
+def carried_ids(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
+    """The cells of those of these columns that the table has."""
+    from aangel.data.arrow import as_text
+
+    present = (name for name in names if name in table.columns)
+    return {name: as_text(table.columns[name], name).to_pylist() for name in present}
 
 
 def _refuse_empty(where: str) -> Any:

@@ -1,18 +1,17 @@
 """Documents in any form: text or counts, in files, a table, a list or a matrix."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from aangel.base.errors import InputError
-from aangel.data.batches import Scored, in_order
+from aangel.data.batches import Scored, carried_ids, in_order
 from aangel.data.converter import Converter
-from aangel.data.document_lines import DOCWORD_HEADER, TEXT_COLUMN
+from aangel.data.document_lines import TEXT_COLUMN
 from aangel.data.files import find_files
-from aangel.data.formats import format_of
+from aangel.data.formats import format_of_documents
 from aangel.data.matrix import as_matrix, is_sparse, whole_rows
 from aangel.data.options import ReadingOptions
 from aangel.data.picking import joined
@@ -21,15 +20,12 @@ from aangel.data.rows import Rows
 from aangel.data.schema import CATEGORY, FEATURE, IGNORED, VECTOR, Column, Schema, listed
 from aangel.data.selection import Selection
 from aangel.data.sources import Paths, is_frame, is_mappings, is_spread
-from aangel.data.streams import Stream
 from aangel.data.text import Text
 from aangel.data.words import Tokeniser
 
 R = TypeVar("R")
-_COUNTS_LINE = re.compile(rb"\s*([-+.\deE]+\s+)?(\d+:[-+.\deE]+\s*)*(#.*)?|\s*[-+.\deE]+\s*")
-_IDS_LINE = re.compile(rb"\s*\d+(\s+\d+)*\s*")
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.\w+)?$", re.IGNORECASE)
-_BATCH_ROWS, _LINES_JUDGED = 256, 1000
+_WithIds = tuple[Rows, dict[str, list[str]]]
+_BATCH_ROWS = 256
 
 
 class Shape(NamedTuple):
@@ -61,32 +57,47 @@ def open_documents(
     data: Any, options: ReadingOptions, column: str | None, known: Shape
 ) -> Documents:
     """One string is a path, and a list of them is documents."""
-    usual = known.form
     if isinstance(data, str | os.PathLike):
         data = Paths([data])
-    if isinstance(data, Paths) or (
-        isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)
-    ):
-        text = Text(_without_vocabularies(find_files(data)))
-        reader = Reader(text, _format_of(text, options, bool(column) and not usual, usual), options)
-        return Documents(reader, _schema_of(reader, column) if reader.has_columns else None)
+    has_paths = isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)
+    if has_paths or isinstance(data, Paths):
+        documents = _in_files(data, options, column, known.form)
+    else:
+        documents = _in_memory(data, options, column, known.columns)
+    if options.id and not documents.schema:
+        raise InputError("--id is for tables, but these documents have no named columns")
+    return documents
+
+
+def _in_files(
+    paths: Sequence[Any], options: ReadingOptions, column: str | None, usual: str | None
+) -> Documents:
+    text = Text(_without_vocabularies(find_files(paths)))
+    form = format_of_documents(text, options, bool(column) and not usual, usual)
+    reader = Reader(text, form, options)
+    return Documents(reader, _schema_of(reader, column) if reader.has_columns else None)
+
+
+def _in_memory(
+    data: Any, options: ReadingOptions, column: str | None, words: Sequence[str] | None
+) -> Documents:
+    from aangel.data.arrow import is_number
     from aangel.data.frames import Frame
 
-    if not (is_sparse(data) or is_frame(data) or hasattr(data, "__array__")):
+    if is_sparse(data):
+        return Documents(as_matrix(data))
+    if not (is_frame(data) or hasattr(data, "__array__")):
         data = [" ".join(each) if _is_words(each) else each for each in data]
     if is_frame(data) or is_mappings(data):
         frame = Frame.of_any(data, None, options, "the data")
-        if not column and not is_spread(frame) and all(map(_is_number, frame.table.schema.types)):
-            return _of_counts(frame, known.columns)
-    elif (
-        is_sparse(data)
-        or (cells := np.array(data, object) if isinstance(data, list) else np.asarray(data)).ndim
-        != 1
-    ):
+        if not column and not is_spread(frame) and all(map(is_number, frame.table.schema.types)):
+            return _of_counts(frame, words)
+        return Documents(frame, _schema_of(frame, column))
+    cells = np.array(data, object) if isinstance(data, list) else np.asarray(data)
+    if cells.ndim != 1:
         return Documents(as_matrix(data))
-    else:
-        frame, column = Frame.of_any(cells[:, None], None, options, "the data"), None
-    return Documents(frame, _schema_of(frame, column))
+    frame = Frame.of_any(cells[:, None], None, options, "the data")
+    return Documents(frame, _schema_of(frame, None))
 
 
 def _without_vocabularies(files: Sequence[Any]) -> Sequence[Any]:
@@ -109,48 +120,6 @@ def _of_counts(frame: Any, known: Sequence[str] | None) -> Documents:
         table, names = table.select(known), list(known)
     is_named = names != [str(place) for place in range(len(names))]
     return Documents(as_matrix(np.column_stack(table.columns)), words=names if is_named else None)
-
-
-def _is_number(kind: Any) -> bool:
-    from aangel.data.arrow import is_number
-
-    return is_number(kind)
-
-
-def _format_of(text: Text, options: ReadingOptions, is_table: bool, usual: str | None) -> str:
-    stream = Stream(
-        text, next((at for at, file in enumerate(text.files) if file.size), 0), options.encoding
-    )
-    if options.format or options.delimiter or stream.packing == "parquet":
-        return format_of(text, options)
-    format_of(
-        text, ReadingOptions(format="text", encoding=options.encoding)
-    )  # Refuses what is not text.
-    if is_table or _TABLE_NAME.search(stream.name):
-        return "csv"
-    if DOCWORD_HEADER.match(sample := stream.sample()):
-        return "docword"
-    lines = sample.removeprefix(b"\xef\xbb\xbf").splitlines()[:_LINES_JUDGED]
-    if usual != "text" and (
-        lines := [line for line in lines if line.strip() and not line.startswith(b"#")]
-    ):
-        # Most will do, so that a damaged line is reported, and does not turn counts into words.
-        for form, pattern in (("libsvm", _COUNTS_LINE), ("dummy", _IDS_LINE)):
-            matches = [
-                line
-                for line in lines
-                if pattern.fullmatch(line[:1000].rpartition(b" ")[0] if len(line) > 1000 else line)
-            ]
-            if 2 * len(matches) > len(lines) and (
-                form == "dummy" or any(b":" in line for line in matches)
-            ):
-                if form == "dummy" and usual != form and not any(b"\t" in line for line in matches):
-                    raise InputError(
-                        f"{stream.name}: its lines are whole numbers; give --format dummy if each "
-                        "is a document's id and then its words' ids, or else --format text"
-                    )
-                return form
-    return "text"
 
 
 def _schema_of(source: Any, column: str | None) -> Schema:
@@ -179,48 +148,43 @@ def map_documents(
     known: Shape,
 ) -> Iterator[Scored[R]]:
     """In order, on all cores. `function` also hears whether the rows came from text."""
-    source, schema, _ = documents = open_documents(data, options, column, known)
-    ids, width = options.id or known.ids, known.width
-    selection = schema and Selection(schema, False, ids, optional_ids=not options.id)
-    if options.id and not selection:
-        raise InputError("--id is for tables, but these documents have no named columns")
-    if hasattr(source, "pieces"):
-        pieces = source.pieces(selection)
-    elif width not in (None, source.shape[1]):
-        raise InputError(f"the model has {width} columns; got {source.shape[1]}")
-    else:
-        pieces = [lambda: whole_rows(source)]
-    found = False
+    documents = open_documents(data, options, column, known)
+    is_text, found = bool(documents.column), False
 
-    def batches() -> Iterator[tuple[Rows, dict[str, list[str]]]]:
-        for piece in pieces:
-            rows, carried = piece(), {}
-            if selection or documents.column:
-                from aangel.data.arrow import as_text
-
-                carried = {
-                    name: as_text(rows.columns[name], name).to_pylist()
-                    for name in ids
-                    if name in rows.columns
-                }
-                converter = (
-                    Tokeniser(documents.column)
-                    if documents.column
-                    else Converter(cast(Selection, selection))
-                )
-                rows = converter.convert(rows).rows
+    def batches() -> Iterator[_WithIds]:
+        for rows, ids in _pieces_of(documents, options, known):
             for first in range(0, rows.height, _BATCH_ROWS):
-                own = slice(first, min(first + _BATCH_ROWS, rows.height))
-                yield (
-                    joined([rows.between(own.start, own.stop)]),
-                    {name: each[own] for name, each in carried.items()},
-                )
+                stop = min(first + _BATCH_ROWS, rows.height)
+                own_ids = {name: cells[first:stop] for name, cells in ids.items()}
+                yield joined([rows.between(first, stop)]), own_ids
 
-    def score(batch: tuple[Rows, dict[str, list[str]]]) -> Scored[R]:
-        return Scored(function(batch[0], bool(documents.column)), ids=batch[1])
+    def score(batch: _WithIds) -> Scored[R]:
+        rows, ids = batch
+        return Scored(function(rows, is_text), ids=ids)
 
     for scored in in_order(score, batches()):
         found = True
         yield scored
     if not found:
         raise InputError("no documents found")
+
+
+def _pieces_of(documents: Documents, options: ReadingOptions, known: Shape) -> Iterator[_WithIds]:
+    """The rows of each last only until the next."""
+    source, ids = documents.source, options.id or known.ids
+    if not hasattr(source, "pieces"):
+        if known.width not in (None, source.shape[1]):
+            raise InputError(f"the model has {known.width} columns; got {source.shape[1]}")
+        yield whole_rows(source), {}
+        return
+    selection = None
+    if documents.schema:
+        selection = Selection(documents.schema, False, ids, optional_ids=not options.id)
+    converter: Tokeniser | Converter | None = None
+    if documents.column:
+        converter = Tokeniser(documents.column)
+    elif selection:
+        converter = Converter(selection)
+    for read in source.pieces(selection):
+        piece = read()
+        yield (converter.convert(piece).rows, carried_ids(piece, ids)) if converter else (piece, {})

@@ -113,7 +113,7 @@ class Input(NamedTuple):
         return cls(described, entries, Files(text, reader.form))
 
     @classmethod
-    def of_frame(cls, frame: "Frame", schema: Schema, follows: bool) -> Self:
+    def of_frame(cls, frame: "Frame", schema: Schema, follows: bool = False) -> Self:
         selection = Selection(schema, labelled=True)
         if is_spread(frame):
             from aangel.launch.delivery import Delivery
@@ -121,9 +121,8 @@ class Input(NamedTuple):
             # No lane sees the whole, so none may guess at what 1,234 means.
             options = dataclasses.replace(frame.options, decimal=frame.options.decimal or "point")
             delivery = Delivery(frame, selection.places(frame.layout(())[0]))
-            return cls(
-                {"kind": "partitions", **_staged(frame.name, options, schema, follows)}, 0, delivery
-            )
+            described = {"kind": "partitions", **_staged(frame.name, options, schema, follows)}
+            return cls(described, 0, delivery)
         frame = frame.selected(selection)
         described = {"kind": "frame", "rows": frame.height, "piece rows": frame.piece_rows}
         described |= _staged(frame.name, frame.options, schema, follows)

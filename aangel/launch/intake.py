@@ -53,17 +53,24 @@ class Intake:
         """Add "train" first. `labels` and `weights` are for data in memory."""
         if paths := as_paths(data):
             return self._files(name, paths)
-        options, schema = self.options, self.schema
-        by_columns = options.categorical or options.cross or options.ignore or options.id
-        by_columns_or_text = by_columns or holds_text(data)
-        needs_table = not schema.is_plain if schema else by_columns_or_text and not self.has_ids
-        if not (is_frame(data) or is_mappings(data) or (needs_table and not is_sparse(data))):
+        if not self._is_table(data):
             return self._matrix(name, as_matrix(data), labels, weights)
         from aangel.data.frames import Frame
 
-        return self._frame(
-            name, Frame.of_any(data, schema, options, f"the {name} data"), labels, weights
-        )
+        frame = Frame.of_any(data, self.schema, self.options, f"the {name} data")
+        return self._frame(name, frame, labels, weights)
+
+    def _is_table(self, data: Any) -> bool:
+        """An array is one too, if it has text or its columns have roles or kinds."""
+        if is_frame(data) or is_mappings(data):
+            return True
+        if is_sparse(data):
+            return False
+        if self.schema:
+            return not self.schema.is_plain
+        options = self.options
+        by_columns = options.categorical or options.cross or options.ignore or options.id
+        return not self.has_ids and bool(by_columns or holds_text(data))
 
     def _files(self, name: str, paths: list[Any]) -> Input:
         reader = open_files(paths, self.options, self.form)
@@ -71,11 +78,11 @@ class Intake:
             self.form = reader.form if reader.form != "csv" else "dense"
         if reader.has_columns:
             follows = name != "train" and self.schema is not None
-            return Input.of_files(
-                reader, self._schema_of(name, reader, self.options, self.numeric_label), follows
-            )
+            schema = self._schema_of(name, reader, self.options, self.numeric_label)
+            return Input.of_files(reader, schema, follows)
         self._take_ids(name, str(reader.text))
-        self.width = None if name == "train" else self.width  # A file may bring any id.
+        if name == "train":
+            self.width = None  # A file may bring any id.
         return Input.of_files(reader)
 
     def _frame(self, name: str, frame: "Frame", labels: F64 | None, weights: F64) -> Input:
@@ -110,11 +117,11 @@ class Intake:
                 raise InputError(f"the initial model has {self.width} columns; got only {width}")
             if self.schema and self.schema.is_plain and self.width not in (None, width):
                 self.schema = None  # The new columns have no names.
-            self.width = width if self.width or not (self.has_ids or self.schema) else None
+            takes_any_id = not self.width and (self.has_ids or self.schema)
+            self.width = None if takes_any_id else width
         self._take_ids(name, "a matrix")
-        return Input.of_matrix(
-            matrix, np.full(rows, np.nan) if labels is None else labels, weights, self.raw
-        )
+        labels = np.full(rows, np.nan) if labels is None else labels
+        return Input.of_matrix(matrix, labels, weights, infinite=self.raw)
 
     def _take_ids(self, name: str, what: str) -> None:
         refuse_bare(self.schema, what, self.options if name == "train" else None)
@@ -139,11 +146,10 @@ class Intake:
             layout, types = source.layout(names)
             if known and layout.names is None:  # Refused if its label could be in two places.
                 Selection(known, labelled=True).places(layout)
-            schema = (
-                roles.extended(known, layout, options, numeric)
-                if known
-                else roles.drafted(layout, options, self.labelled, numeric, self.label_first)
-            )
+            if known:
+                schema = roles.extended(known, layout, options, numeric)
+            else:
+                schema = roles.drafted(layout, options, self.labelled, numeric, self.label_first)
             schema = guess.with_declared(schema, types)
         schema = guess.guessed(dataclasses.replace(schema, infinite=self.raw), source)
         if training:
