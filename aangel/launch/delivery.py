@@ -10,11 +10,12 @@ from aangel.launch.attempt import new_number
 from aangel.launch.contact import Contact
 from aangel.launch.depot import DepotPlace, Handover, Receipt
 from aangel.launch.engine_hosts import EngineNodes
+from aangel.program.shares import Part
 
 if TYPE_CHECKING:
     from aangel.data.frames import SpreadFrame
 
-_MOST_TRIES = 4
+_MOST_TRIES = 5
 
 
 class Delivery:
@@ -32,19 +33,20 @@ class Delivery:
         return [(each.heights, each.checksum) for each in self._receipts]
 
     async def make(self, contact: Contact) -> dict[str, Any]:
-        """What lanes are told. `parts` has each Arrow message's worker, file, offset, bytes and
-        rows.
+        """What lanes are told.
 
         All partitions are made anew if any is lost, since after a shuffle they only fit together.
         """
         nodes = contact.nodes
         assert isinstance(nodes, EngineNodes) and nodes.network.timeout_s
-        for tries in itertools.count(1):
+        for tries in itertools.count():
             await contact.complete()
             depots = list(dict.fromkeys(nodes.depots().values()))
             if self._depots and {*self._depots} <= {*depots}:
                 break
-            if self._receipts or tries > 1:  # A new host may have taken the last slot.
+            if tries == _MOST_TRIES:
+                raise JobError(f"hosts were lost again and again while {self._frame.name} was read")
+            if self._receipts or tries:  # A new host may have taken the last slot.
                 await nodes.room.confirm()
             self.discard(contact)
             handover = Handover(self._number, depots, nodes.secret, nodes.network.timeout_s)
@@ -55,14 +57,17 @@ class Delivery:
                 await contact.complete()
                 if {*depots} <= {*nodes.depots().values()}:
                     raise
-            if tries > _MOST_TRIES:
-                raise JobError(f"hosts were lost again and again while {self._frame.name} was read")
-        workers, parts = {depot: rank for rank, depot in nodes.depots().items()}, []
-        for number, name, sizes, heights, _ in self._receipts:
-            depot, offsets = self._depots[number], itertools.accumulate(sizes, initial=0)
-            for sizing in zip(offsets, sizes, heights, strict=False):
-                parts.append([workers[depot], f"{depot.folder}/{name}", *sizing])
-        return {"parts": parts, "workers": len(nodes.depots())}
+        return {"parts": self._parts(nodes.depots()), "workers": len(nodes.depots())}
+
+    def _parts(self, depots_by_rank: Mapping[int, DepotPlace]) -> list[Part]:
+        ranks, parts = {depot: rank for rank, depot in depots_by_rank.items()}, []
+        for receipt in self._receipts:
+            depot, offset = self._depots[receipt.depot], 0
+            path = f"{depot.folder}/{receipt.name}"
+            for size, height in zip(receipt.sizes, receipt.heights, strict=True):
+                parts.append(Part(ranks[depot], path, offset, size, height))
+                offset += size
+        return parts
 
     def discard(self, contact: Contact) -> None:
         assert isinstance(contact.nodes, EngineNodes)

@@ -70,8 +70,8 @@ async def _serve(
 
 
 if __name__ == "__main__":
-    fields, number, name, pid, parent = json.loads(sys.stdin.readline())
+    fields, seat, place, owner, scratch = json.loads(sys.stdin.readline())
     try:
-        uvloop.run(_serve(Invitation(*fields), number, name, psutil.Process(pid), parent))
+        uvloop.run(_serve(Invitation(*fields), seat, place, psutil.Process(owner), scratch))
     except AangelError as error:
         sys.exit(str(error))

@@ -22,6 +22,12 @@ class EngineCluster(Cluster):
     def _engine(self) -> Engine: ...
 
     def _start(self) -> LoopThread:
-        sizes = (self.workers, self.servers, self.threads)
-        launcher = functools.partial(launch_in_engine, self._engine(), sizes, self._options)
+        launcher = functools.partial(
+            launch_in_engine,
+            self._engine(),
+            self.workers,
+            self.servers,
+            self.threads,
+            self._options,
+        )
         return LoopThread(launcher, available_cpus())

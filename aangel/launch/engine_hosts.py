@@ -22,8 +22,8 @@ from aangel.node.settings import NetworkOptions
 
 class Reservation(NamedTuple):
     workers: int
+    """Each has a host of its own."""
     threads: int
-    """Each worker has a host of its own."""
     address: str
     """Where the engine's tasks reach this machine."""
     bind: str | None = None
@@ -88,9 +88,8 @@ class Reception:
         name, seats = self._engine.name, [host.seat for host in hosts]
         arrivals = {seat: asyncio.get_running_loop().create_future() for seat in seats}
         self._expected |= arrivals
-        self._placings.append(
-            placing := asyncio.create_task(self._engine.place(self.invitation, seats))
-        )
+        placing = asyncio.create_task(self._engine.place(self.invitation, seats))
+        self._placings.append(placing)
         everyone = asyncio.gather(*arrivals.values())
         ends: list[asyncio.Future[Any]] = [everyone, placing]
         await asyncio.wait(ends, timeout=patience_s, return_when="FIRST_COMPLETED")
@@ -105,8 +104,8 @@ class Reception:
                 f"{name} has not started {len(missing)} of {len(seats)} hosts within "
                 f"{patience_s:g} s; other work may hold the cores, or else lower workers"
             )
-        for host, (agent, *facts) in zip(hosts, await everyone, strict=True):
-            await host.admit(agent, *facts)
+        for host, (agent, address, depot) in zip(hosts, await everyone, strict=True):
+            await host.admit(agent, address, depot)
             if not self._keeps_tasks:
                 agent.notify("let_go")
 
@@ -144,10 +143,14 @@ class EngineNodes(Supervisor):
 
 @contextlib.asynccontextmanager
 async def launch_in_engine(
-    engine: Engine, sizes: tuple[int | None, ...], options: NetworkOptions, _: Compute
+    engine: Engine,
+    workers: int | None,
+    servers: int | None,
+    threads: int | None,
+    options: NetworkOptions,
+    _: Compute,
 ) -> AsyncIterator[Nodes]:
-    (workers, servers, threads), secret = sizes, new_secret()
-    patience_s = STARTING_TIMEOUTS * options.node_timeout
+    secret, patience_s = new_secret(), STARTING_TIMEOUTS * options.node_timeout
     async with engine.reserve(workers, threads, patience_s) as room:
         listening = Listening(room.address, room.bind, options.ports or (0, 0))
         network = TcpNetwork(secret, options.node_timeout, listening)

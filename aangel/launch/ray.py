@@ -89,27 +89,18 @@ class _Bundles:
                 ray.util.remove_placement_group(self._group)
 
     async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
-        bundles = (PlacementGroupSchedulingStrategy(self._group, seat) for seat in seats)
-        await _results(
-            "aangel's hosts",
-            [
-                _host.options(scheduling_strategy=bundle).remote(invitation, seat)
-                for seat, bundle in zip(seats, bundles, strict=True)
-            ],
-        )
+        tasks = []
+        for seat in seats:
+            bundle = PlacementGroupSchedulingStrategy(self._group, seat)
+            tasks.append(_host.options(scheduling_strategy=bundle).remote(invitation, seat))
+        await _results("aangel's hosts", tasks)
 
 
 def _unreserved_cpus() -> float:
     groups = ray.util.placement_group_table().values()
-    bundles = (
-        each
-        for group in groups
-        if group["state"] != "REMOVED"
-        for each in group["bundles"].values()
-    )
-    return float(
-        ray.cluster_resources().get("CPU", 0) - sum(each.get("CPU", 0) for each in bundles)
-    )
+    living = (group for group in groups if group["state"] != "REMOVED")
+    reserved = sum(each.get("CPU", 0) for group in living for each in group["bundles"].values())
+    return float(ray.cluster_resources().get("CPU", 0) - reserved)
 
 
 def _place() -> str:

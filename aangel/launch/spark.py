@@ -101,14 +101,14 @@ class _Executors:
         deadline, seats = time.monotonic() + _SPREADING_S, range(workers)
         while wanted > 1 and time.monotonic() < deadline:
             probe = self._context.parallelize(seats, workers).map(spark_tasks.place).collect
-            with contextlib.suppress(TimeoutError, JobError):  # `place` reports what is wrong.
-                found = await asyncio.wait_for(
-                    self._jobs.run("aangel's probe", probe), _SPREADING_S
-                )
-                if len(set(found)) < wanted:
-                    await asyncio.sleep(_RETRY_S)
-                    continue
-            return
+            try:
+                running = self._jobs.run("aangel's probe", probe)
+                found = await asyncio.wait_for(running, _SPREADING_S)
+            except (TimeoutError, JobError):
+                return  # `place` reports what is wrong.
+            if len(set(found)) >= wanted:
+                return
+            await asyncio.sleep(_RETRY_S)
 
     async def place(self, invitation: Invitation, seats: Sequence[int]) -> None:
         task = functools.partial(spark_tasks.host, invitation, self._room.keeps_tasks)

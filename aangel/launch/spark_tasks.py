@@ -21,11 +21,10 @@ def place(_: object = None) -> str:
 
 
 def host(invitation: Invitation, keeps_task: bool, seats: Iterable[int]) -> None:
+    scratch = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
     for seat in seats:
         owner = os.getpid() if keeps_task else _executor().pid
-        attend(
-            invitation, seat, place(), owner, os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0]
-        )
+        attend(invitation, seat, place(), owner, scratch)
 
 
 def hand_over(handover: Any, names: Sequence[str], batches: Iterable[Any]) -> Iterator[Any]:

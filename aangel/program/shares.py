@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,9 +83,8 @@ class StagedFrame(Staged):
             frame = await self._worker.compute(
                 Frame.received, message, self._options, self._described["name"], first_row
             )
-            for piece in frame.named_pieces(
-                {name: at for at, name in enumerate(frame.table.column_names)}
-            ):
+            places = {name: at for at, name in enumerate(frame.table.column_names)}
+            for piece in frame.named_pieces(places):
                 yield piece
 
     async def _messages(self) -> AsyncIterator[tuple[Array, int]]:
@@ -95,26 +94,36 @@ class StagedFrame(Staged):
             yield (await self._ask_client("fetch", self._name, [span]))[0], span[0]
 
 
+class Part(NamedTuple):
+    """An Arrow message in a file on a worker's host."""
+
+    worker: int
+    path: str
+    offset: int
+    size: int
+    height: int
+
+
 class StagedPartitions(StagedFrame):
     """A worker's lanes take turns at the parts on its host."""
 
     def _stretches(self, _: Sequence[int] = ()) -> tuple[Array, Array]:
-        parts = self._described["parts"]
+        parts = [Part(*part) for part in self._described["parts"]]
         workers = self._described["workers"]
         lanes = self._worker.lanes
         if lanes < workers:
             raise InputError(f"the checkpoint has {lanes} lanes, so workers must be no more")
         turns = [itertools.cycle(range(rank, lanes, workers)) for rank in range(workers)]
-        readers = [next(turns[part[0]]) for part in parts]
-        return np.array(readers, np.intp), np.array([part[-1] for part in parts], np.int64)
+        readers = [next(turns[part.worker]) for part in parts]
+        return np.array(readers, np.intp), np.array([part.height for part in parts], np.int64)
 
     async def _messages(self) -> AsyncIterator[tuple[Array, int]]:
         readers, heights = self._stretches()
         first_rows = (heights.cumsum() - heights).tolist()
         for at in np.flatnonzero(readers == self._worker.rank).tolist():
-            _, path, offset, size, _ = self._described["parts"][at]
+            part = Part(*self._described["parts"][at])
             try:
-                message = np.asarray(np.memmap(path, np.uint8, "r", offset, size))
+                message = np.asarray(np.memmap(part.path, np.uint8, "r", part.offset, part.size))
             except FileNotFoundError:
                 raise ConnectionLost("a host has lost its partitions") from None
             yield message, first_rows[at]
