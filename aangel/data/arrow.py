@@ -90,7 +90,8 @@ def content_of(table: Table, names: Sequence[str], spelled: Collection[str]) -> 
             continue
         if is_number(column.type):
             numbers[name] = _numbers(column)
-            booleans |= {name} if pa.types.is_boolean(column.type) else set()
+            if pa.types.is_boolean(column.type):
+                booleans.add(name)
         else:
             strings.add(name)
         if name in spelled or name not in numbers:
@@ -137,9 +138,8 @@ def _view(column: Any, dtype: Any, more: int = 0) -> Array:
 def text_and_offsets(column: Any) -> tuple[Array, Array]:
     """Of strings with no nulls."""
     offsets = _view(column, np.int32, 1)
-    return np.frombuffer(column.buffers()[2] or b"", np.uint8)[
-        offsets[0] : offsets[-1]
-    ], offsets - offsets[0]
+    text = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+    return text[offsets[0] : offsets[-1]], offsets - offsets[0]
 
 
 def _numbers(column: Any) -> Array:
@@ -181,16 +181,17 @@ def _vectors(column: Any, name: str) -> Rows:
     """Dense if all are, and equally long. The `labels` have the size of each of Spark's."""
     if pa.types.is_fixed_size_list(column.type):
         column = column.cast(pa.large_list(column.type.value_type))
-    fields = column.flatten() if pa.types.is_struct(column.type) else None
-    lengths, values = _lists(fields[3] if fields else column)
+    fields: dict[str, Any] = {}
+    if pa.types.is_struct(column.type):
+        fields = dict(zip(_SPARK_VECTOR, column.flatten(), strict=True))
+    lengths, values = _lists(fields.get("values", column))
     is_sparse, indices, sizes = np.zeros(len(lengths), bool), NO_IDS, np.empty(0)
     if fields:
-        (listed, indices), is_sparse = _lists(fields[2]), _numbers(fields[0]) == 0
-        if (listed != lengths * is_sparse).any() or not 0 <= indices.min(initial=0) <= indices.max(
-            initial=0
-        ) < 2**32:
+        (listed, indices), is_sparse = _lists(fields["indices"]), _numbers(fields["type"]) == 0
+        in_range = 0 <= indices.min(initial=0) <= indices.max(initial=0) < 2**32
+        if (listed != lengths * is_sparse).any() or not in_range:
             raise InputError(f"column {name!r} has a sparse vector whose indices are damaged")
-        sizes = np.where(is_sparse, _numbers(fields[1]), np.where(lengths, lengths, np.nan))
+        sizes = np.where(is_sparse, _numbers(fields["size"]), np.where(lengths, lengths, np.nan))
     starts = np.concatenate([[0], lengths.cumsum()])
     if len(values) and not is_sparse.any() and (lengths == lengths[0]).all():
         dense = values.reshape(len(lengths), -1)

@@ -24,6 +24,7 @@ from aangel.data.schema import (
     Schema,
 )
 from aangel.data.table import Cells, Content, Table
+from aangel.data.text import excerpt
 from aangel.data.written_numbers import ROOM_BYTES
 
 _DOUBTFUL_NUMBER = "may have a decimal mark or a thousands mark; give --decimal point or comma"
@@ -84,9 +85,8 @@ class CellValues:
         self._misfits = np.ones((len(self._columns), cells.CLASSES), bool)
         for misfits, column in zip(self._misfits, self._columns, strict=True):
             misfits[cells.DATES if column.kind == DATE else _NUMERIC] = False
-            misfits[cells.HUGE] &= not (
-                schema.infinite and column.role == FEATURE and column.kind != DATE
-            )
+            if schema.infinite and column.role == FEATURE and column.kind != DATE:
+                misfits[cells.HUGE] = False
         self._valued = np.array([column.kind != CATEGORY for column in self._columns], bool)
         self._misfits[~self._valued] = self._misfits[:, cells.MISSING] = False
 
@@ -184,12 +184,8 @@ class CellValues:
 
 
 def _all_fit(numbers: Array) -> bool:
-    return bool(
-        -FLOAT32_LIMIT
-        < float(numbers.min(initial=0))
-        <= float(numbers.max(initial=0))
-        < FLOAT32_LIMIT
-    )
+    least, most = float(numbers.min(initial=0)), float(numbers.max(initial=0))
+    return -FLOAT32_LIMIT < least <= most < FLOAT32_LIMIT
 
 
 def _classes(numbers: Array, typical: int) -> Array:
@@ -198,11 +194,10 @@ def _classes(numbers: Array, typical: int) -> Array:
 
 
 def _complaint(column: Column, cell: str, found: int) -> str:
-    shown = repr(cell[:60] + "..." * (len(cell) > 60))[1:-1]
+    shown = excerpt(cell)
     if found in _DOUBTS and (found in cells.DATES) == (column.kind == DATE):
         return f'"{shown}" in {column.name!r} {_DOUBTS[found]}'
-    wanted = "a date" if column.kind == DATE else f"a {column.kind}"
     if found == cells.HUGE:
         return f'expected a number within ±3.4e38 in {column.name!r}, found "{shown}"'
-    hint = "; to train on it as categories, give --categorical" * (column.role == FEATURE)
-    return f'expected {wanted} in {column.name!r}, found "{shown}"{hint}'
+    hint = "; to train on it as categories, give --categorical" if column.role == FEATURE else ""
+    return f'expected a {column.kind} in {column.name!r}, found "{shown}"{hint}'

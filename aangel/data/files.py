@@ -45,7 +45,7 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[File]:
 
 def _partition(folders: Sequence[str]) -> dict[str, str]:
     pairs = (folder.split("=", 1) for folder in folders if "=" in folder)
-    return {unquote(name): unquote(cell) * (cell != _NULL_PARTITION) for name, cell in pairs}
+    return {unquote(name): "" if cell == _NULL_PARTITION else unquote(cell) for name, cell in pairs}
 
 
 def _is_metadata(name: str, pattern: str) -> bool:
@@ -63,9 +63,8 @@ def _unnamed(path: str, pattern: str) -> Sequence[str] | None:
     named = PurePosixPath(pattern).parts
     fixed = next((at for at, part in enumerate(named) if _MAGIC.search(part)), len(named))
     below = PurePosixPath(path).parts[fixed:]
-    return (
-        None if any(_is_metadata(part, pattern) for part in below if part not in named) else below
-    )
+    is_skipped = any(_is_metadata(part, pattern) for part in below if part not in named)
+    return None if is_skipped else below
 
 
 def _on_disk(pattern: str) -> Iterator[_Found]:
@@ -117,11 +116,8 @@ def _at_url(url: str) -> Iterator[_Found]:
         if (below := _unnamed(path, root)) is not None and not path.endswith("/"):
             if listed[path]["size"] is None:
                 raise InputError(f"{shown(url)}: its server does not give its size; download it")
-            yield (
-                url if path == root else before + path + after.lstrip("/"),
-                listed[path]["size"],
-                below,
-            )
+            whole = url if path == root else before + path + after.lstrip("/")
+            yield whole, listed[path]["size"], below
 
 
 def is_reachable(file: File) -> bool:
@@ -132,7 +128,7 @@ def is_reachable(file: File) -> bool:
         return False
 
 
-def sampled_checksum(path: str, size: int) -> int | None:
+def _sampled_checksum(path: str, size: int) -> int | None:
     """Of a small file, or of pieces all over a large one. None unless it is there at this size."""
     step, checksum = max(_SAMPLE_BYTES, (size - _SAMPLE_BYTES) // (_SAMPLES - 1)), 0
     try:
@@ -152,7 +148,7 @@ def stamp(path: str, size: int) -> list[int] | None:
         with urls.failures(path):
             system, inner = urls.filesystem(path)
             return [zlib.crc32(str(system.ukey(inner)).encode()), size]
-    checksum = sampled_checksum(path, size)
+    checksum = _sampled_checksum(path, size)
     if checksum is None:
         return None
     return [checksum, Path(path).stat().st_mtime_ns if size > _SAMPLES * _SAMPLE_BYTES else 0]

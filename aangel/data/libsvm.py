@@ -9,11 +9,12 @@ from aangel.base.arrays import I64, Bytes, Scratch
 from aangel.base.errors import InputError
 from aangel.data import libsvm_kernels as kernels
 from aangel.data.rows import NO_VALUES, Rows
-from aangel.data.text import PADDING, Text
+from aangel.data.text import PADDING, Text, excerpt
 
 SPAN_BYTES = 1 << 21
 """A size that parses fast."""
 _SURVEY_BYTES = 1 << 19  # Stays in the CPU's cache between the read and the scans.
+_REAL = re.compile(r"[-+]?(inf(inity)?|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)")
 
 
 class LineParser:
@@ -83,7 +84,6 @@ class LibsvmReader(LineParser):
 def _diagnose(text: bytes, offset: int, dummy: bool) -> str:
     before = text[text.rfind(b"\n", 0, offset) + 1 : offset]
     token = re.split(rb"[ \t\r\n]", text[offset : offset + 200])[0].decode(errors="replace")
-    shown = repr(token[:60] + "..." * (len(token) > 60))[1:-1]
     key, colon, value = token.partition(":")
     if text.startswith(b"\r", offset):
         return "lines must end in LF or CRLF, not in CR alone"
@@ -93,10 +93,8 @@ def _diagnose(text: bytes, offset: int, dummy: bool) -> str:
         problem = "expected an index below 2^64"
     elif dummy:
         problem = "expected an index"
-    elif key.isdigit() and re.fullmatch(
-        r"[-+]?(inf(inity)?|(\d+\.?\d*|\.\d+)(e[-+]?\d+)?)", value.lower()
-    ):
+    elif key.isdigit() and _REAL.fullmatch(value.lower()):
         problem = "expected a value within ±3.4e38"
     else:
         problem = "expected index:value"
-    return f'{problem}, found "{shown}"'
+    return f'{problem}, found "{excerpt(token)}"'

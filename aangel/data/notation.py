@@ -58,13 +58,14 @@ class Notation:
         """The classes of cell that cannot be read."""
         refused = []
         if not self.known.get("decimal"):
-            refused += [cells.DOUBTFUL_COMMA] + [cells.DOUBTFUL_POINT] * self._semicolons
-        order = self.known.get("date_order")
-        return refused + (
-            [sign for name, sign in _SIGNS["date_order"].items() if name != order]
-            if order
-            else [cells.DOUBTFUL_DATE]
-        )
+            refused.append(cells.DOUBTFUL_COMMA)
+            if self._semicolons:
+                refused.append(cells.DOUBTFUL_POINT)
+        if order := self.known.get("date_order"):
+            refused += [sign for name, sign in _SIGNS["date_order"].items() if name != order]
+        else:
+            refused.append(cells.DOUBTFUL_DATE)
+        return refused
 
     def shown(
         self, name: str, count: Callable[[Any], Array], usual: Mapping[str, str]

@@ -88,7 +88,9 @@ class DataOptions(ReadingOptions):
     derive: str = choice(
         "Add logarithms of skewed counts and marks for missing numbers; "
         "auto leaves a table of numbers alone",
-        *("auto", "always", "never"),
+        "auto",
+        "always",
+        "never",
     )
 
 

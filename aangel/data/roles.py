@@ -94,7 +94,14 @@ def drafted(
     if any(column.role == LABEL and column.kind == CATEGORY for column in columns):
         notation[VERBATIM_LABELS] = "yes"
     transforms = tuple(dict.fromkeys(crosses))
-    return Schema(tuple(columns), transforms, layout.names is None, notation, options.derive, new)
+    return Schema(
+        tuple(columns),
+        transforms,
+        headless=layout.names is None,
+        notation=notation,
+        derive=options.derive,
+        new=new,
+    )
 
 
 def _roles(layout: Layout, options: ReadingOptions, label: int | None) -> list[str]:

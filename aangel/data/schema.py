@@ -44,9 +44,8 @@ def plain_name(name: str) -> str:
 
 def listed(names: Sequence[str]) -> str:
     more = len(names) - _NAMES_SHOWN
-    return ", ".join(name[:60] for name in names[:_NAMES_SHOWN]) + f" and {more:,} more" * (
-        more > 0
-    )
+    shown = ", ".join(name[:60] for name in names[:_NAMES_SHOWN])
+    return f"{shown} and {more:,} more" if more > 0 else shown
 
 
 class Header:
@@ -108,12 +107,12 @@ class Schema:
                 Transform(operation, tuple((name, part) for name, part in sources))
                 for operation, sources in stored["transforms"]
             ),
-            stored["headless"],
-            stored["notation"],
-            stored["derive"],
-            tuple(stored["new"]),
-            stored["infinite"],
-            stored["aliases"],
+            headless=stored["headless"],
+            notation=stored["notation"],
+            derive=stored["derive"],
+            new=tuple(stored["new"]),
+            infinite=stored["infinite"],
+            aliases=stored["aliases"],
         )
 
     def stored(self) -> dict[str, Any]:
@@ -140,9 +139,8 @@ class Schema:
     @property
     def width(self) -> int | None:
         """That of a matrix of its features, if it is known."""
-        return (
-            None if any(column.kind == VECTOR for column in self.features) else len(self.features)
-        )
+        has_vector = any(column.kind == VECTOR for column in self.features)
+        return None if has_vector else len(self.features)
 
     def having(self, role: str) -> list[Column]:
         return [column for column in self.columns if column.role == role]

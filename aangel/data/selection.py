@@ -70,7 +70,7 @@ class Selection:
         shapes = [columns, without_label]
         for roles in ((FEATURE, ID), (FEATURE,)):
             shapes.append([column for column in columns if column.role in roles])
-        for shape in shapes[: 1 if self.labelled else None]:
+        for shape in [columns] if self.labelled else shapes:
             if len(shape) == layout.width:
                 order = shape if self._training or self.schema.headless else _placed(shape, layout)
                 return Header([*(column.name for column in order), *layout.partition], layout.where)

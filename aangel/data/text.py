@@ -23,6 +23,12 @@ TOO_LONG = f"longer than {MAX_LINE_BYTES >> 20} MB"
 PADDING = 64
 """Newlines after any text that we hand out, so that kernels may read in words past its end."""
 _NEWLINE = 10
+_EXCERPT_LENGTH = 60
+
+
+def excerpt(token: str) -> str:
+    """For an error: its start, with whatever does not print escaped."""
+    return repr(token if len(token) <= _EXCERPT_LENGTH else token[:_EXCERPT_LENGTH] + "...")[1:-1]
 
 
 class Text:

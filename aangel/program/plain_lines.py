@@ -61,14 +61,13 @@ class PlainLines(Dataset):
         reader = LibsvmReader(self._text, self._form)
         blocks = range(deal.blocks_per_lane if wanted else 0)
         spans = (spans_of(deal, worker.rank, block, bounds).tolist() for block in blocks)
+        is_here = not isinstance(self._text, ClientsText)
         # The survey has left smaller files in the system's cache.
-        uncached = self._text.size > _SURELY_CACHED_BYTES and not isinstance(
-            self._text, ClientsText
-        )
+        uncached = is_here and self._text.size > _SURELY_CACHED_BYTES
 
         def read(own: Any, coming: Any) -> Rows:
             self._text.read_ahead(coming if uncached else ())
             return reader.read(own)
 
-        for pair in itertools.pairwise(itertools.chain(spans, [()])):
-            yield functools.partial(read, *pair)
+        for own, coming in itertools.pairwise(itertools.chain(spans, [()])):
+            yield functools.partial(read, own, coming)

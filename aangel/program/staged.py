@@ -38,9 +38,8 @@ class Staged(Dataset):
         self._draft = described["schema"] and Schema.of(described["schema"])
         if self._draft and described["follows"] and (training := self._worker.schema):
             label = next(iter(self._draft.having(LABEL)), None)
-            self._draft = training.with_label(
-                label and label.name, label.kind if label and label.fixed else None
-            )
+            kind = label.kind if label and label.fixed else None
+            self._draft = training.with_label(label.name if label else None, kind)
         facts = self._shelf.get(("facts", self._name)) if self._shelf else None
         if self._shelf is None or await self._worker.reduce(facts is None, "max"):
             await self._stage()
@@ -67,10 +66,9 @@ class Staged(Dataset):
             self.schema, staging = await self._settle(self._draft, staging)
         if staging.converter:
             self.vocabulary = staging.converter.vocabulary.arrays()
-        own = [staging.first_rows[-1], staging.entries, list(staging.label_names.items())]
-        heights, entries, names, widths = zip(
-            *await worker.gather([*own, [*staging.widths]]), strict=True
-        )
+        label_names = list(staging.label_names.items())
+        own = [staging.first_rows[-1], staging.entries, label_names, list(staging.widths)]
+        heights, entries, names, widths = zip(*await worker.gather(own), strict=True)
         if len(set().union(*widths)) > 1:
             await staging.make_sparse()
         self.rows, self.entries, self._staging = sum(heights), sum(entries), staging
@@ -96,9 +94,8 @@ class Staged(Dataset):
     async def _all_evidence(self, staging: Staging) -> Evidence:
         assert staging.evidence
         largest = await self._worker.reduce(staging.evidence.largest, "max")
-        return Evidence(*await self._worker.reduce(list(staging.evidence)))._replace(
-            largest=largest
-        )
+        sums = Evidence(*await self._worker.reduce(list(staging.evidence)))
+        return sums._replace(largest=largest)
 
     def _name_classes(self, lanes_names: Any) -> None:
         names: dict[float, str] = {}

@@ -74,8 +74,10 @@ class Store:
             return item
         if id(item) not in self._homes:
             self._note(item, spill(item) if spill else None)
-            self.spilled_bytes += item.nbytes if spill else 0
-            self._unwatched -= 0 if spill else item.nbytes
+            if spill:
+                self.spilled_bytes += item.nbytes
+            else:
+                self._unwatched -= item.nbytes
         return self._homes[id(item)] or item
 
     def get(self, held: Any) -> Any:
