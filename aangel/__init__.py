@@ -7,7 +7,7 @@ from aangel.base.errors import AangelError, InputError, JobError, needing_extras
 from aangel.base.version import __version__
 
 if TYPE_CHECKING:
-    from aangel.api import load, train
+    from aangel.api import load, predict, train
     from aangel.estimators.linear import LinearRegression, LinearSVC, LogisticRegression
     from aangel.estimators.trees import (
         DecisionTreeClassifier,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "export": "exports",
     "load": "api",
+    "predict": "api",
     "train": "api",
     "LinearRegression": "estimators.linear",
     "LinearSVC": "estimators.linear",
@@ -73,6 +74,7 @@ __all__ = [
     "__version__",
     "export",
     "load",
+    "predict",
     "train",
 ]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from aangel.algos import model_file
 from aangel.base.arrays import Array
+from aangel.base.csv_text import body_lines, header_line
 from aangel.base.errors import InputError
 from aangel.base.version import __version__
 from aangel.data import vocabulary
@@ -88,6 +89,20 @@ class Model(ABC):
         self, features: Any, **reading: Any
     ) -> Iterator[tuple[Mapping[str, list[str]], list[Array]]]:
         """The id columns and then the columns of `aangel predict`, batch by batch."""
+
+    def csv_lines(
+        self, features: Any, explain: bool, ids: list[str] | None = None, **reading: Any
+    ) -> Iterator[tuple[bytes, int]]:
+        """What `aangel predict` writes, with the rows in each piece. The first has the header.
+
+        `ids` names the id columns. By default they are those that the first rows have.
+        """
+        names = self.prediction_columns() + (self.explanation_columns() if explain else [])
+        batches = (self.explain_table if explain else self.predict_table)(features, **reading)
+        for place, (found, columns) in enumerate(batches):
+            ids, rows = list(found) if ids is None else ids, len(columns[0])
+            lines = body_lines([found.get(name, [""] * rows) for name in ids], columns)
+            yield lines if place else header_line([*ids, *names]) + lines, rows
 
     def explanation_columns(self) -> list[str]:
         """What `--explain` adds to the header."""

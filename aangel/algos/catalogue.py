@@ -77,3 +77,7 @@ def algorithm_named(name: str) -> Algorithm:
     if name not in ALGORITHMS:
         raise InputError(f"the algorithm must be one of {', '.join(ALGORITHMS)}; got {name!r}")
     return ALGORITHMS[name]
+
+
+def model_class(algorithm: str) -> Any:
+    return imported(algorithm_named(algorithm).model)

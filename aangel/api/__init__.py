@@ -5,9 +5,11 @@ from typing import Any
 
 from aangel.algos.algorithm import Model
 from aangel.api.loading import load
+from aangel.api.prediction import Prediction, Written
 from aangel.api.training import Training
+from aangel.launch.cluster import Cluster
 
-__all__ = ["Training", "load", "train"]
+__all__ = ["Training", "load", "predict", "train"]
 
 
 async def train(algorithm: str, features: Any, labels: Any = None, **options: Any) -> Model:
@@ -18,3 +20,12 @@ async def train(algorithm: str, features: Any, labels: Any = None, **options: An
     """
     training = await asyncio.to_thread(Training, algorithm, features, labels, **options)
     return await training.cluster.perform(training.run)
+
+
+async def predict(model: Any, data: Any, output: Any, cluster: Cluster, **options: Any) -> Written:
+    """Score files with a saved model on a cluster, into a folder of CSV parts in input order.
+
+    `options` are those of `aangel predict`, and `on_event`.
+    """
+    prediction = await asyncio.to_thread(Prediction, model, data, output, cluster, **options)
+    return await cluster.perform(prediction.run)

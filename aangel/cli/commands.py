@@ -16,6 +16,7 @@ from aangel import exports
 from aangel.algos.catalogue import ALGORITHMS
 from aangel.algos.model_file import is_model, model_target
 from aangel.api import Training, load
+from aangel.api.prediction import Prediction, PredictionOptions
 from aangel.base.atomic import replacing, writable_target
 from aangel.base.csv_text import body_lines, header_line
 from aangel.base.errors import AangelError, InputError, printable
@@ -26,13 +27,15 @@ from aangel.base.shipping import import_root
 from aangel.cli import detached
 from aangel.cli.clusters import cluster_of
 from aangel.cli.display import Display
+from aangel.data.batches import SCORING_THREADS
 from aangel.data.files import find_files
 from aangel.data.options import ReadingOptions
-from aangel.launch.cluster import EmbeddedCluster
+from aangel.launch.cluster import Cluster, EmbeddedCluster
 from aangel.program import JobOptions
 from aangel.program.events import describe_data, describe_round
 
 _WATCHED: dict[str, Any] = {"dashboard": True}
+_LOCAL_PREDICTION = {"threads", *ReadingOptions.declared()}
 
 
 def train(args: Namespace) -> None:
@@ -103,22 +106,41 @@ def secret(args: Namespace) -> None:
 
 
 def predict(args: Namespace) -> None:
+    if cluster := cluster_of(args):
+        _predict_on(cluster, args)
+        return
+    for name in (
+        *given(args, PredictionOptions).keys() - _LOCAL_PREDICTION,
+        *["detach"] * args.detach,
+    ):
+        raise InputError(f"--{name.replace('_', '-')} needs a cluster, such as --workers 2")
     model, rows = load(args.model), 0
-    header, batches = model.prediction_columns(), model.predict_table
-    if args.explain:
-        header, batches = header + model.explanation_columns(), model.explain_table
+    SCORING_THREADS.set(getattr(args, "threads", None))
     with (
         _output(args, args.data) as file,
         Display() if args.output else contextlib.nullcontext() as display,
     ):
-        for ids, columns in batches(args.data, **given(args, ReadingOptions)):
-            if not rows:
-                file.write(header_line([*(names := list(ids)), *header]))
-            carried = [ids.get(name, [""] * len(columns[0])) for name in names]
-            file.write(body_lines(carried, columns))
-            rows += len(columns[0])
+        for lines, count in model.csv_lines(args.data, args.explain, **given(args, ReadingOptions)):
+            file.write(lines)
+            rows += count
             if display:
                 display.progress("predicting", rows, None)
+
+
+def _predict_on(cluster: Cluster, args: Namespace) -> None:
+    if args.output in (None, "-"):
+        raise InputError("a cluster writes part files; give --output FOLDER")
+    display, options = Display(), _WATCHED | given(args, PredictionOptions)
+    prediction = Prediction(
+        args.model, args.data, args.output, cluster, args.explain, display.on_event, **options
+    )
+    if args.detach:
+        detached.start(args.words)
+        return
+    with display:
+        written = cluster.wait(prediction.run)
+    parts = f"{len(written.files):,} part{'s' * (len(written.files) != 1)}"
+    print(f"wrote {written.rows:,} rows to {shown(args.output)}, in {parts}")
 
 
 def recommend(args: Namespace) -> None:

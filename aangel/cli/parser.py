@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from aangel.algos.catalogue import ALGORITHMS
+from aangel.api.prediction import PredictionOptions
 from aangel.base.errors import InputError, suggestion
 from aangel.base.flags import add_options
 from aangel.base.version import __version__
@@ -76,10 +77,14 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         verb.add_argument("model", metavar="MODEL")
     for verb in (predict, evaluate):
         verb.add_argument("data", nargs="+", metavar="DATA", help=_DATA)
-    for verb in (predict, evaluate, recommend):
+    for verb in (evaluate, recommend):
         add_options(verb, ReadingOptions)
-    for verb in (predict, recommend):
-        verb.add_argument("--output", metavar="FILE", help="default: standard output")
+    add_options(predict, PredictionOptions)
+    add_cluster_flags(predict)
+    predict.add_argument(
+        "--output", metavar="FILE", help="default: standard output; on a cluster, a folder"
+    )
+    recommend.add_argument("--output", metavar="FILE", help="default: standard output")
     recommend.add_argument("--users", action="append", metavar="FILE", help="default: all")
     recommend.add_argument("-n", type=int, default=10, metavar="N", help="items for each user")
     recommend.add_argument("--include-seen", action="store_true", help="also items that they have")

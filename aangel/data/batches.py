@@ -4,6 +4,7 @@ import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,9 +27,15 @@ from aangel.data.table import Table
 T = TypeVar("T")
 R = TypeVar("R")
 DEFAULT_READING = ReadingOptions()
+SCORING_THREADS = ContextVar[int | None]("threads", default=None)
+"""For a worker that shares its machine."""
 _BATCH_ENTRIES = 1 << 19
 _NO_LABELS = np.empty(0)
 _NO_STARTS = np.zeros(1, np.int64)
+
+
+class NoRows(InputError):
+    """No fault in a stretch of the input, as it is in the whole."""
 
 
 class Scored(NamedTuple, Generic[R]):
@@ -160,7 +167,7 @@ def carried_ids(table: Table, names: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _refuse_empty(where: str) -> Any:
-    raise InputError(f"{where}: no rows found")
+    raise NoRows(f"{where}: no rows found")
 
 
 def _has_names(record: Mapping[Any, Any]) -> bool:
@@ -194,7 +201,7 @@ def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
 
 def in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but only a few items ahead, so that memory stays flat."""
-    threads = available_cpus()
+    threads = SCORING_THREADS.get() or available_cpus()
     running: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -7,19 +7,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from aangel.base.errors import InputError
-from aangel.data.batches import Scored, carried_ids, in_order
+from aangel.data.batches import NoRows, Scored, carried_ids, in_order
 from aangel.data.converter import Converter
 from aangel.data.document_lines import TEXT_COLUMN
-from aangel.data.files import find_files
+from aangel.data.files import File, find_files
 from aangel.data.formats import format_of_documents
 from aangel.data.matrix import as_matrix, is_sparse, whole_rows
 from aangel.data.options import ReadingOptions
 from aangel.data.picking import joined
-from aangel.data.reader import Reader
 from aangel.data.rows import Rows
 from aangel.data.schema import CATEGORY, FEATURE, IGNORED, VECTOR, Column, Schema, listed
 from aangel.data.selection import Selection
-from aangel.data.sources import Paths, is_frame, is_mappings, is_spread
+from aangel.data.sources import Paths, is_frame, is_mappings, is_spread, reader_of
 from aangel.data.text import Text
 from aangel.data.words import Tokeniser
 
@@ -72,9 +71,10 @@ def open_documents(
 def _in_files(
     paths: Sequence[Any], options: ReadingOptions, column: str | None, usual: str | None
 ) -> Documents:
-    text = Text(_without_vocabularies(find_files(paths)))
-    form = format_of_documents(text, options, bool(column) and not usual, usual)
-    reader = Reader(text, form, options)
+    def form_of(text: Text) -> str:
+        return format_of_documents(text, options, bool(column) and not usual, usual)
+
+    reader = reader_of(paths, options, form_of, find_documents)
     return Documents(reader, _schema_of(reader, column) if reader.has_columns else None)
 
 
@@ -100,8 +100,9 @@ def _in_memory(
     return Documents(frame, _schema_of(frame, None))
 
 
-def _without_vocabularies(files: Sequence[Any]) -> Sequence[Any]:
-    """A folder of docword files has them too."""
+def find_documents(paths: Sequence[Any]) -> list[File]:
+    """Without the vocabularies that a folder of docword files has too."""
+    files = find_files(paths)
     kinds = [file.path.rpartition("/")[2].partition(".")[0] for file in files]
     left_out = "vocab" if "docword" in kinds else None
     return [file for file, kind in zip(files, kinds, strict=True) if kind != left_out]
@@ -166,7 +167,7 @@ def map_documents(
         found = True
         yield scored
     if not found:
-        raise InputError("no documents found")
+        raise NoRows("no documents found")
 
 
 def _pieces_of(documents: Documents, options: ReadingOptions, known: Shape) -> Iterator[_WithIds]:

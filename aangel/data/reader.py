@@ -37,6 +37,8 @@ class _Opened(NamedTuple):
 class Reader:
     def __init__(self, text: Text, form: str, options: ReadingOptions) -> None:
         self.text, self.form, self.options = text, form, options
+        self.stretch = (0, text.size)
+        """What `pieces` reads. Its start is taken to be outside any quoted cell."""
         self._parsers = threading.local()
         self.overrun = 0
         """Where the last row ended, if a quoted cell took it past the end of the stretch."""
@@ -61,11 +63,8 @@ class Reader:
         table = piece and piece()
         return table if isinstance(table, Table) else None
 
-    def pieces(
-        self, selection: Selection | None, start: int = 0, stop: int | None = None
-    ) -> Iterator[Piece]:
-        """`start` is taken to be outside any quoted cell. See `overrun`."""
-        return self._pieces(selection, start, self.text.size if stop is None else stop)
+    def pieces(self, selection: Selection | None) -> Iterator[Piece]:
+        return self._pieces(selection, *self.stretch)
 
     def _pieces(
         self, selection: Selection | None, start: int, stop: int, size: int | None = None

@@ -1,13 +1,13 @@
 """Tells apart the forms in which users give data."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from aangel.base.errors import InputError
-from aangel.data.files import find_files
+from aangel.data.files import File, find_files
 from aangel.data.formats import format_of
 from aangel.data.options import DOCUMENT_FORMATS, ReadingOptions
 from aangel.data.reader import Reader
@@ -23,10 +23,22 @@ class Paths(list[Any]):
     """Strings that name files, even where others would be documents."""
 
 
+class Stretch(Paths):
+    """Some of the bytes of files that have been found. It stands wherever their paths could."""
+
+    def __init__(self, text: Text, start: int, stop: int) -> None:
+        super().__init__(file.path for file in text.files)
+        self.text, self.span = text, (start, stop)
+        self.reader: Reader | None = None
+        """The last to be opened on it."""
+
+
 def as_paths(data: Any) -> list[str | os.PathLike[str]] | None:
     """The files, folders, globs and URLs that `data` names, if that is what it is."""
     if isinstance(data, _PATHS):
         return [data]
+    if isinstance(data, Stretch):
+        return data
     listed = isinstance(data, _LISTS) and data and isinstance(data[0], _PATHS)
     return list(data) if listed else None
 
@@ -64,5 +76,17 @@ def holds_text(data: Any) -> bool:
 def open_files(paths: list[Any], options: ReadingOptions, usual_format: str | None) -> Reader:
     if options.format in DOCUMENT_FORMATS:
         raise InputError(f"the format {options.format} is for lda")
-    text = Text(find_files(paths))
-    return Reader(text, format_of(text, options, usual_format), options)
+    return reader_of(paths, options, lambda text: format_of(text, options, usual_format))
+
+
+def reader_of(
+    paths: Sequence[Any],
+    options: ReadingOptions,
+    form_of: Callable[[Text], str],
+    find: Callable[[Sequence[Any]], Sequence[File]] = find_files,
+) -> Reader:
+    text = paths.text if isinstance(paths, Stretch) else Text(find(paths))
+    reader = Reader(text, form_of(text), options)
+    if isinstance(paths, Stretch):
+        reader.stretch, paths.reader = paths.span, reader
+    return reader

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from aangel.base.errors import JobError
-from aangel.base.threads import Compute
+from aangel.base.threads import WAITING, Compute
 from aangel.launch.attempt import Attempt, new_number
 from aangel.launch.checkpoint_files import Checkpoints
 from aangel.launch.contact import CLIENT, Contact
@@ -18,6 +18,7 @@ from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.node.checkpoint_stores import store_at
 from aangel.program import Job
+from aangel.program.part_folder import PartFolder
 from aangel.ps.client import Client, attached
 
 _FAREWELL_S = 1
@@ -142,6 +143,11 @@ class Session:
         return self.compute.to_the_end(
             source.survey if what == "survey" else source.checksum, *arguments
         )
+
+    def on_write(self, _: Connection, number: int, name: str, *arguments: Any) -> Any:
+        source = self._attempt(number).submission.inputs[name].source
+        assert isinstance(source, PartFolder)
+        return WAITING.to_the_end(source.write, *arguments)
 
     def on_resume(self, _: Connection, number: int, lane: int) -> Any:
         return self._attempt(number).resume(lane)

@@ -12,7 +12,7 @@ from aangel.data.deal import Deal
 from aangel.data.libsvm import LibsvmReader
 from aangel.data.rows import Rows
 from aangel.program.dataset import Dataset, Readers, spans_of
-from aangel.program.job_files import ClientsText, text_of
+from aangel.program.job_files import ClientsText
 from aangel.program.store import Stored
 
 _SURELY_CACHED_BYTES = 1 << 30
@@ -24,7 +24,7 @@ class PlainLines(Dataset):
     async def survey(self, described: dict[str, Any]) -> None:
         """Each lane finds the rows in its stretch of the bytes, far quicker than parsing."""
         worker, self._form = self._worker, described["format"]
-        text = self._text = await text_of(self._name, described, worker.compute, self._ask_client)
+        text = self._text = await worker.text(self._name)
         shelf, label = {} if self._shelf is None else self._shelf, ("survey", self._name)
         if label not in shelf:
             shelf[label] = await self._find_rows()

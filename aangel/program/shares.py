@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from aangel.base.errors import InputError
 from aangel.data.reader import Piece, Reader
 from aangel.data.schema import Schema, listed
 from aangel.net.failures import ConnectionLost
-from aangel.program.job_files import text_of
 from aangel.program.staged import Staged
 from aangel.program.staging import Staging
+from aangel.program.stretches import read_stretches
 
 
 class StagedFiles(Staged):
@@ -21,38 +21,20 @@ class StagedFiles(Staged):
     """A late cell that changes a column's kind has the files read again."""
 
     async def _read(self, schema: Schema | None) -> Staging:
-        """A lane bets that its stretch starts outside quotes, and reads again if it did not.
-
-        So a lane's error counts only once all lanes before it are known to have started right.
-        """
         worker, described = self._worker, self._described
-        text = await text_of(self._name, described, worker.compute, self._ask_client)
+        text = await worker.text(self._name)
         reader = Reader(text, described["format"], self._options)
+
+        async def read(start: int, stop: int) -> tuple[Staging, int]:
+            staging, reader.stretch = self._new_staging(schema), (start, stop)
+            await staging.read(self._on_threads(reader.pieces(staging.selection)), self._progress)
+            return staging, reader.overrun
+
         bounds = [text.size * lane // worker.lanes for lane in range(worker.lanes + 1)]
-        starts, read_from = bounds[:-1], -1
-        while True:
-            if (start := starts[worker.rank]) != read_from:
-                staging, read_from, fault = self._new_staging(schema), start, None
-                pieces = reader.pieces(staging.selection, start, bounds[worker.rank + 1])
-                try:
-                    await staging.read(self._on_threads(pieces), self._progress)
-                except InputError as error:
-                    if worker.rank == 0:
-                        raise
-                    fault = str(error)
-            outcomes: list[Any] = await worker.gather([reader.overrun, fault])
-            overruns = [0, *(overrun for overrun, _ in outcomes)]
-            right = [max(pair) for pair in zip(bounds[:-1], overruns, strict=False)]
-            for used, wanted, (_, message) in zip(starts, right, outcomes, strict=True):
-                if used != wanted:
-                    break
-                if message:
-                    raise InputError(message)
-            else:
-                if schema and not described["follows"]:
-                    await self._warn_of(reader.unknown)
-                return staging
-            starts = right
+        staging, _ = await read_stretches(worker, bounds, 0, read)
+        if schema and not described["follows"]:
+            await self._warn_of(reader.unknown)
+        return staging
 
     async def _warn_of(self, unknown: dict[str, str]) -> None:
         found = [pair for own in await self._worker.gather([*unknown.items()]) for pair in own]

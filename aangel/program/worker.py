@@ -11,9 +11,11 @@ import numpy as np
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.schema import Schema
+from aangel.data.text import Text
 from aangel.net.connection import Connection
 from aangel.program.dataset import Dataset, MatrixDataset, Shelf
 from aangel.program.job import Job
+from aangel.program.job_files import text_of
 from aangel.program.loop import Loop
 from aangel.program.plain_lines import PlainLines
 from aangel.program.shares import StagedFiles, StagedFrame, StagedPartitions
@@ -84,6 +86,14 @@ class Worker(Party, Collectives):
         await dataset.survey(described)
         self.schema = dataset.schema if name == "train" else self.schema
         return dataset
+
+    async def text(self, name: str) -> Text:
+        """The bytes of an input that is files, for threads to read, on whichever host they are."""
+        return await text_of(name, self._described(name), self.compute, self._ask_client)
+
+    async def write(self, name: str, *arguments: Any) -> None:
+        """Have the client call `write` on its source of this name."""
+        await self._ask_client("write", name, *arguments)
 
     def stored(self) -> Stored[Any]:
         """An empty list for arrays, which go to disk when memory is short."""

@@ -9,7 +9,7 @@ import numpy as np
 from aangel.algos.algorithm import require_sound
 from aangel.algos.linear.memory import recall
 from aangel.algos.linear.options import BATCH_SOLVERS
-from aangel.algos.linear.scoring import Scorer
+from aangel.algos.linear.scoring import LookUp, Scorer
 from aangel.algos.supervised_model import SupervisedModel
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
@@ -75,6 +75,10 @@ class LinearModel(SupervisedModel):
         """What a missing value of each stands for."""
         return self._scorer.fills_of(ids)
 
+    def look_weights_up(self, look_up: LookUp) -> None:
+        """From now on, sparse rows get their weights from this."""
+        self._scorer.look_up = look_up
+
     def recall(self) -> tuple[Any, list[Array]]:
         return recall(self._description, self._arrays)
 
@@ -111,13 +115,12 @@ class LinearModel(SupervisedModel):
         return Scorer(self._arrays, self.data.get("label_scale", 1))
 
     def _make_feed(self) -> Feed:
-        return Feed(self.schema, self.width, self._scorer.span, self.form)
+        return Feed(self.schema, self.width, self.span, self.form)
 
     def _all_scores(self, features: Any, reading: dict[str, Any]) -> Array:
         if self.schema is None and not reading and is_mappings(features):
-            return self._scorer.sparse(
-                *parts_of_mappings(features)
-            )  # For one row each call counts.
+            # For one row each call counts.
+            return self._scorer.sparse(*parts_of_mappings(features))
         return super()._all_scores(features, reading)
 
     def _score_rows(self, rows: Rows) -> Array:

@@ -1,6 +1,7 @@
 """Margins and probabilities of a linear model."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +18,9 @@ _DIRECT_SLOTS = 1 << 16
 _CACHED_WEIGHTS = 1 << 17
 _HARMLESS_CANCELLATION = 100
 _ZERO = np.float32(0)
+
+LookUp = Callable[[Array], tuple[Array, Array]]
+"""From ids to a table of weights, and the row in it of each."""
 
 
 @helper
@@ -68,7 +72,8 @@ class Scorer:
         self._fill_ids, self._fills = arrays["fill_ids"], arrays["fills"]
         self.span = int(self._ids[-1]) + 1 if len(self._ids) else 0
         self._dense: dict[tuple[int, np.dtype[np.generic]], Array] = {}
-        self._known, self._table = None, self._weights
+        self._table = self._weights
+        self.look_up: LookUp | None = None
         # Features far from zero, such as dates, make terms that nearly cancel.
         offsets = centring(self._ids, np.abs(self._weights), self._fill_ids, np.abs(self._fills))
         self._delicate = offsets.max() > _HARMLESS_CANCELLATION * score_size
@@ -77,8 +82,9 @@ class Scorer:
         ):
             self._table = self.by_column(self.span, np.float32)
         else:
-            self._known = KeyMap(len(self._ids))
-            self._known.add(self._ids)
+            known, weights = KeyMap(len(self._ids)), self._weights
+            known.add(self._ids)
+            self.look_up = lambda ids: (known.find(ids), weights)
 
     def by_column(self, width: int, dtype: DTypeLike) -> Array:
         """The weights of ids 0 to `width`, a row each."""
@@ -89,18 +95,16 @@ class Scorer:
 
     def sparse(self, starts: I64, ids: Array, values: Array) -> Array:
         """`starts` may cover only some of the entries."""
-        rows = ids
-        if self._known is not None:
+        rows, table = ids, self._table
+        if self.look_up:
             own = slice(starts[0], starts[-1])
             starts, ids, values = starts - starts[0], ids[own], values[own]
-            rows = self._known.find(ids)
-        scores, faults = sparse_scores(starts, rows, values, self._table, self._intercepts)
+            rows, table = self.look_up(ids)
+        scores, faults = sparse_scores(starts, rows, values, table, self._intercepts)
         if faults:
             own = slice(starts[0], starts[-1])
             filled = self._filled(ids[own], values[own])
-            return sparse_scores(
-                starts - starts[0], rows[own], filled, self._table, self._intercepts
-            )[0]
+            return sparse_scores(starts - starts[0], rows[own], filled, table, self._intercepts)[0]
         return scores
 
     def dense(self, matrix: Array) -> Array:
