@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import scipy.sparse as sp
 import xgboost
@@ -117,6 +119,34 @@ def test_onnx_on_a_matrix(case, tmp_path):
     assert_onnx_agrees(model, x, {"features": x}, tmp_path / "model.onnx")
 
 
+@pytest.mark.parametrize("others", [{}, {"site": ["a", "b"] * 100}])
+def test_onnx_leaves_out_a_column_that_was_empty(others, tmp_path):
+    frame = pd.DataFrame({"age": np.arange(200, dtype=np.float32), "new": np.nan, **others})
+    model = trained("kmeans", frame, {None: None})
+    frame["new"] = np.float32(30)
+    feed = {name: frame[name].to_numpy() for name in frame}
+    feed = feed if others else {"features": frame.to_numpy()}
+    assert_onnx_agrees(model, frame, feed, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize("case", ["linear", "gbdt of numbers", "kmeans"])
+def test_onnx_takes_lists_of_any_length(case, alone, tmp_path):
+    rows = np.random.default_rng(0).random((200, 5), np.float32)
+    others = {} if alone else {"aangel/0": rows[:, 4].copy()}  # Named like a value of the graph.
+    frame = pd.DataFrame({"list": list(rows[:, :4] * [1, 1, 0, 0]), **others})
+    model = trained(case, frame, {"number": rows[:, 0], None: None})
+    for length in (1, 4, 5):
+        frame["list"] = list(lists := rows[:, :length])
+        assert_onnx_agrees(model, frame, {"list": lists, **others}, tmp_path / "model.onnx")
+
+
+def test_onnx_refuses_a_cross_with_a_whole_date(tmp_path):
+    model = trained("gbdt", *visits(0, 300), cross=["site:time"])
+    with pytest.raises(InputError, match="cross with the date column 'time'"):
+        aangel.export(model, "onnx", tmp_path / "model.onnx")
+
+
 def assert_xgboost_agrees(model, data, converted, path, **options):
     aangel.export(model, "xgboost", path, **options)
     booster = xgboost.Booster(model_file=path)
@@ -160,6 +190,15 @@ def test_a_model_of_libsvm_takes_sparse_rows(tmp_path):
     model = Training("gbdt", write_libsvm(tmp_path / "data", x, labels["number"]), **TREES).wait()
     assert_xgboost_agrees(model, x, lambda _: x, tmp_path / "model.json")
     assert_onnx_agrees(model, x, {"features": x.toarray().astype(np.float32)}, tmp_path / "m.onnx")
+
+
+def test_spark_vectors_keep_their_size(tmp_path):
+    x = np.random.default_rng(0).random((200, 4), np.float32) * np.float32([1, 1, 0, 0])
+    vectors = [{"type": 0, "size": 4, "indices": [0, 1], "values": row[:2].tolist()} for row in x]
+    table = pa.table({"vector": vectors})
+    model = Training("gbdt", table, x[:, 0], **TREES).wait()
+    assert_xgboost_agrees(model, table, lambda _: x, tmp_path / "model.json", absent="missing")
+    assert_onnx_agrees(model, table, {"vector": x}, tmp_path / "model.onnx")
 
 
 def test_trees_without_a_split(tmp_path):
@@ -217,13 +256,18 @@ def test_centres_and_topics(exported):
     assert topics.values.tolist() == [[0, "tea", 2], [0, "cup", 1]]
 
 
+def test_a_table_without_rows_keeps_its_types(tmp_path):
+    aangel.export(aangel.KMeans(n_clusters=1).fit(np.zeros((5, 2))), "parquet", tmp_path / "table")
+    assert pq.read_schema(tmp_path / "table").types == [pa.int32(), pa.string(), pa.float32()]
+
+
 @pytest.mark.parametrize(
     ("case", "to", "message"),
     [
         ("gbdt", "xgboost", "no dates"),
         ("forest", "xgboost", "for gbdt models"),
         ("tree", "csv", "export it to onnx"),
-        ("logistic", "onnx", "cross with the number 'age'"),
+        ("logistic", "onnx", "cross with the number column 'age'"),
     ],
 )
 def test_what_a_format_cannot_express_is_refused(case, to, message, tmp_path):

@@ -19,7 +19,7 @@ def export(model: Any, to: str, path: PathLike, absent: str | None = None) -> No
         raise InputError(f"expected a fitted model; got {model!r}")
     if to not in FORMATS:
         raise InputError(f"to must be one of {', '.join(FORMATS)}; got {to!r}")
-    if absent not in (None, *(("zero", "missing") if to == "xgboost" else ())):
+    if absent is not None and (to != "xgboost" or absent not in ("zero", "missing")):
         raise InputError(f"absent is zero or missing, and only for xgboost; got {absent!r}")
     if is_model(target):
         raise InputError(f"{shown(path)} is a model; choose another path")

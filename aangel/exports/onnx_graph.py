@@ -26,7 +26,8 @@ class Graph:
         self._constants: list[Any] = []
         self._inputs: dict[str, Any] = {}
         self._outputs: list[Any] = []
-        self._names = (f"aangel/{number}" for number in itertools.count())
+        names = (f"aangel/{number}" for number in itertools.count())
+        self._names = (name for name in names if name not in self._inputs)
 
     def __call__(self, operator: str, *values: Any, **attributes: Any) -> str:
         return self._add(operator, values, next(self._names), attributes)
@@ -37,9 +38,12 @@ class Graph:
     def column(self, value: str) -> str:
         return self("Unsqueeze", value, [1])
 
-    def input(self, name: str, dtype: Any, *shape: int) -> str:
+    def filled(self, value: str, fills: Any) -> str:
+        return self("Where", self("IsNaN", value), fills, value)
+
+    def input(self, name: str, dtype: Any, *shape: int | None) -> None:
+        """Before any node, whose names then avoid it. A size of None allows any."""
         self._inputs[name] = helper.make_tensor_value_info(name, _type(dtype), ["rows", *shape])
-        return name
 
     def output(self, name: str, value: str, dtype: Any, *shape: int) -> None:
         if name in self._inputs:
@@ -68,7 +72,6 @@ class Graph:
         return name
 
     def _constant(self, value: Any) -> str:
-        self._constants.append(
-            numpy_helper.from_array(np.asarray(value), name := next(self._names))
-        )
+        name = next(self._names)
+        self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name

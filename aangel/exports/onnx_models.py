@@ -8,7 +8,7 @@ import numpy as np
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.exports.onnx_columns import Block, Columns
+from aangel.exports.onnx_columns import Columns
 from aangel.exports.onnx_graph import Graph
 from aangel.exports.onnx_trees import tree_scores
 
@@ -20,10 +20,10 @@ def onnx_file(model: Any) -> bytes:
     if model.algorithm == "kmeans":
         _nearest_centre(graph, model)
     else:
-        _predictions(
-            graph, model, (tree_scores if hasattr(model, "trees_") else _margins)(graph, model)
-        )
-    names = model.schema and model.schema.width and [each.name for each in model.schema.features]
+        scores = tree_scores(graph, model) if hasattr(model, "trees_") else _margins(graph, model)
+        (_classes if hasattr(model, "classes_") else _numbers)(graph, model, scores)
+    has_columns = model.schema and model.schema.width
+    names = [each.name for each in model.schema.features] if has_columns else None
     facts = {"classes": model.data.get("classes"), "columns": names}
     return graph.serialised({name: json.dumps(each) for name, each in facts.items() if each})
 
@@ -37,10 +37,9 @@ def _rows_of(keys: Array, known: Array, rows: Array) -> Array:
     return found
 
 
-def _filled(graph: Graph, block: Block, fills: Array) -> str:
+def _filled(graph: Graph, value: str, fills: Array) -> str:
     """In float64, as terms may nearly cancel."""
-    value = graph("Where", graph("IsNaN", block.value), fills.astype(np.float32), block.value)
-    return graph.cast(value, float)
+    return graph.cast(graph.filled(value, fills.astype(np.float32)), float)
 
 
 def _sum(graph: Graph, terms: list[Any]) -> str:
@@ -52,7 +51,8 @@ def _margins(graph: Graph, model: Any) -> str:
     columns, terms = Columns(graph, model, ids), []
     for block in columns.numbers(with_dates=False):
         own = graph.cast(_rows_of(block.keys, ids, weights), float)
-        terms.append(graph("MatMul", _filled(graph, block, model.fills_of(block.keys)), own))
+        rows = _filled(graph, block.value, model.fills_of(block.keys))
+        terms.append(graph("MatMul", rows, own))
     for place, keys in (*columns.dates(), *columns.categories()):
         table = np.pad(_rows_of(keys, ids, weights), ((0, 2), (0, 0)))
         terms.append(graph.cast(graph("Gather", table, place), float))
@@ -69,8 +69,10 @@ def _nearest_centre(graph: Graph, model: Any) -> None:
     for block in columns.numbers(with_dates=False):
         means = _rows_of(block.keys, model.arrays["dense_ids"], model.arrays["means"])
         own = _rows_of(block.keys, known, centres) - means[:, None].astype(float)
-        rows = graph("Sub", _filled(graph, block, means), means.astype(float))
+        rows = graph("Sub", _filled(graph, block.value, means), means.astype(float))
         terms += [graph("MatMul", rows, -2 * own), graph("ReduceSumSquare", rows, [1])]
+        if block.surplus:
+            terms.append(graph("ReduceSumSquare", _filled(graph, block.surplus, np.zeros(1)), [1]))
         squares += (own**2).sum(axis=0)
     for place, keys in (*columns.dates(), *columns.categories()):
         own = _rows_of(keys, known, centres).astype(float)
@@ -83,25 +85,24 @@ def _nearest_centre(graph: Graph, model: Any) -> None:
     graph.output("distance", graph("Sqrt", least), float)
 
 
-def _predictions(graph: Graph, model: Any, scores: str) -> None:
-    loss = getattr(model, "loss_", "linear")
-    if not hasattr(model, "classes_"):
-        scores = graph("Exp", scores) if loss == "poisson" else scores
-        graph.output("prediction", graph("Squeeze", scores, [1]), float)
-        return
+def _numbers(graph: Graph, model: Any, scores: str) -> None:
+    if getattr(model, "loss_", None) == "poisson":
+        scores = graph("Exp", scores)
+    graph.output("prediction", graph("Squeeze", scores, [1]), float)
+
+
+def _classes(graph: Graph, model: Any, scores: str) -> None:
     labels = model.classes_.astype(object) if model.classes_.dtype.kind == "U" else model.classes_
-    is_one_score = len(labels) == 2 and bool(loss)
-    if model.algorithm == "svm":
-        details = ("scores", scores, float, 1 if is_one_score else len(labels))
-    if is_one_score:
-        scores = graph("Pad", scores, [0, 1, 0, 0])
-    if model.algorithm != "svm":
-        chances = (
-            graph("Softmax", scores)
-            if loss
-            else graph("Div", scores, graph("ReduceSum", scores, [1]))
-        )
-        details = ("probabilities", chances, float, len(labels))
-    best = graph("ArgMax", scores, axis=1, keepdims=0)
+    are_votes = model.algorithm in ("forest", "tree")
+    # Of two classes only the second has a score, unless they are voted for. The first gets 0.
+    has_one_score = len(labels) == 2 and not are_votes
+    by_class = graph("Pad", scores, [0, 1, 0, 0]) if has_one_score else scores
+    best = graph("ArgMax", by_class, axis=1, keepdims=0)
     graph.output("prediction", graph("Gather", labels, best), labels.dtype)
-    graph.output(*details)
+    if model.algorithm == "svm":
+        graph.output("scores", scores, float, 1 if has_one_score else len(labels))
+    elif are_votes:
+        shares = graph("Div", scores, graph("ReduceSum", scores, [1]))
+        graph.output("probabilities", shares, float, len(labels))
+    else:
+        graph.output("probabilities", graph("Softmax", by_class), float, len(labels))

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from aangel.algos.trees.ensemble import tree_by_tree
+from aangel.algos.trees.ensemble import Ensemble, tree_by_tree
 from aangel.algos.trees.features import Features
+from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.keymap import KeyMap
 from aangel.exports.onnx_columns import Columns
@@ -28,18 +29,16 @@ def tree_scores(graph: Graph, model: Any) -> str:
     for _, keys in choices:
         codes[used.searchsorted(keys)] = np.arange(len(keys))
     numbered = (graph.column(graph.cast(place, np.float32)) for place, _ in choices)
-    # In float64, so that the leaves are added up in it.
-    matrix = graph.cast(
-        graph("Concat", *(block.value for block in blocks), *numbered, axis=1), float
-    )
+    matrix = graph("Concat", *(block.value for block in blocks), *numbered, axis=1)
+    matrix = graph.cast(matrix, float)  # So that the leaves are added up in float64.
     features = np.append(known.find(trees.ids), 0)[trees.features]
     fields = _fields(trees, features, codes[used.searchsorted(trees.categories)])
     sums = graph("TreeEnsembleRegressor", matrix, n_targets=len(model.base_), **fields)
-    share = 1.0 if model.loss_ else 1 / len(trees.roots)
-    return graph("Add", graph("Mul", graph.cast(sums, float), share), model.base_)
+    return graph("Add", graph("Mul", graph.cast(sums, float), float(model.tree_share)), model.base_)
 
 
-def _fields(trees: Any, features: Any, codes: Any) -> dict[str, Any]:
+def _fields(trees: Ensemble, features: Array, codes: Array) -> dict[str, Any]:
+    """A node has a copy for each of its categories. One that does not match leads to the next."""
     copies = np.maximum(1, trees.category_counts)
     firsts, nodes = copies.cumsum() - copies, np.arange(len(copies)).repeat(copies)
     numbers, own_tree = np.arange(len(nodes)), trees.roots.searchsorted(nodes, "right") - 1

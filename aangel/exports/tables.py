@@ -68,5 +68,9 @@ def as_parquet(columns: Columns) -> Iterator[bytes]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    pq.write_table(pa.table(columns), sink := pa.BufferOutputStream())
+    # Text that has no rows would otherwise have no type.
+    typed = [
+        pa.array(each, pa.string() if each.dtype == object else None) for each in columns.values()
+    ]
+    pq.write_table(pa.table(typed, list(columns)), sink := pa.BufferOutputStream())
     yield sink.getvalue().to_pybytes()

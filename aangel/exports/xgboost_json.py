@@ -6,35 +6,24 @@ entry of a sparse row is missing.
 
 import itertools
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from aangel.algos.trees.ensemble import Ensemble, tree_by_tree
-from aangel.algos.trees.features import Features
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.options import LINE_FORMATS
-from aangel.data.schema import CATEGORY, DATE, VECTOR
-from aangel.exports.categories import known_categories
+from aangel.exports.xgboost_columns import Columns, columns_of, offsets
 
-_NO_PARENT, _MOST_FEATURES, _MOST_CATEGORIES = 2**31 - 1, 2**31 - 1, 2**24
+_NO_PARENT = 2**31 - 1
 _VERSION = [3, 1, 0]
-
-
-class _Columns(NamedTuple):
-    width: int
-    names: list[str]
-    places: Array
-    """Of each of the trees' `ids`."""
-    categories: dict[str, list[str]]
-    codes: dict[int, int]
 
 
 def xgboost_json(model: Any, absent: str | None) -> bytes:
     if model.algorithm != "gbdt":
         raise InputError(f"xgboost is for gbdt models, not {model.algorithm}")
-    trees, columns, outputs = tree_by_tree(model.trees_), _columns(model), len(model.base_)
+    trees, columns, outputs = tree_by_tree(model.trees_), columns_of(model), len(model.base_)
     values = trees.values[:, 0].astype(np.float64)
     stops = np.append(trees.roots[1:], len(values))
     for output, base in enumerate(model.base_):  # XGBoost would round it on the way through a link.
@@ -50,7 +39,7 @@ def xgboost_json(model: Any, absent: str | None) -> bytes:
             _tree(nodes, slice(*span), ends, columns) | {"id": number}
             for number, span in enumerate(zip(trees.roots.tolist(), stops.tolist(), strict=True))
         ],
-        **_recoding(columns),
+        **columns.recoding(),
     }
     objective, neutral = _objective(model)
     facts = {"classes": model.data.get("classes"), "categories": columns.categories}
@@ -71,57 +60,23 @@ def xgboost_json(model: Any, absent: str | None) -> bytes:
     return json.dumps({"learner": learner, "version": _VERSION}, ensure_ascii=False).encode()
 
 
-def _columns(model: Any) -> _Columns:
-    schema, trees = model.schema, model.trees_
-    if not schema or schema.is_plain:
-        if (count := model.width or model.span) > _MOST_FEATURES:
-            raise InputError(f"XGBoost has no feature ids as large as {count - 1:,}")
-        is_named = schema and schema.width and not schema.headless
-        names = [column.name for column in schema.features] if is_named else []
-        return _Columns(count, _checked(names), trees.ids.astype(np.int64), {}, {})
-    if schema.transforms or {DATE, VECTOR} & {column.kind for column in schema.features}:
-        raise InputError("XGBoost has no dates, crosses or vectors beside columns; export to onnx")
-    names, features = _checked([column.name for column in schema.features]), Features(schema)
-    known = known_categories(model, np.unique(trees.categories))
-    owned = {
-        each.name: known[(each.name, ""),] for each in schema.features if each.kind == CATEGORY
-    }
-    if any(len(own) >= _MOST_CATEGORIES for own in owned.values()):
-        raise InputError(f"XGBoost takes fewer than {_MOST_CATEGORIES:,} categories in a column")
-    places = {name: place for place, name in enumerate(names)}
-    return _Columns(
-        len(names),
-        names,
-        np.array([places[features.column_of(key)] for key in trees.ids.tolist()], np.int64),
-        # XGBoost refuses a column with no categories.
-        {name: [cell for (cell,) in own.values()] or [""] for name, own in owned.items()},
-        {key: code for own in owned.values() for code, key in enumerate(own)},
-    )
-
-
-def _checked(names: list[str]) -> list[str]:
-    for name in names:
-        if {*name} & {*"[]<"}:
-            raise InputError(f"XGBoost allows no [, ] or < in a column's name, as in {name!r}")
-    return names
-
-
 def _directions(model: Any, trees: Ensemble, absent: str | None) -> Array:
     """Whether each split sends what XGBoost finds missing to our left."""
-    with_zero = (trees.thresholds >= 0) & (trees.category_counts == 0)
-    has_columns = model.schema and model.schema.width
-    if not absent and not has_columns and model.form not in LINE_FORMATS:
-        if (with_zero != trees.missing_left)[trees.lefts > 0].any():
-            raise InputError(
-                "XGBoost cannot tell an absent entry from NaN, and this model can; give --absent "
-                "zero if it will get sparse rows, or --absent missing for dense ones"
-            )
-    return np.asarray(
-        with_zero if absent == "zero" or not (absent or has_columns) else trees.missing_left != 0
-    )
+    with_zero: Array = (trees.thresholds >= 0) & (trees.category_counts == 0)
+    with_nan: Array = trees.missing_left != 0
+    if absent:
+        return with_zero if absent == "zero" else with_nan
+    if model.schema and model.schema.width:
+        return with_nan
+    if model.form not in LINE_FORMATS and (with_zero != with_nan)[trees.lefts > 0].any():
+        raise InputError(
+            "XGBoost cannot tell an absent entry from NaN, and this model can; give --absent "
+            "zero if it will get sparse rows, or --absent missing for dense ones"
+        )
+    return with_zero
 
 
-def _tree(trees: Ensemble, own: slice, category_ends: Array, columns: _Columns) -> dict[str, Any]:
+def _tree(trees: Ensemble, own: slice, category_ends: Array, columns: Columns) -> dict[str, Any]:
     is_split, is_listing = trees.lefts[own] > 0, trees.category_counts[own] > 0
     # XGBoost takes the right child to follow the left, so for categories the two change places.
     swapped, order = trees.lefts[own][is_listing] - own.start, np.arange(len(is_split))
@@ -132,15 +87,10 @@ def _tree(trees: Ensemble, own: slice, category_ends: Array, columns: _Columns) 
     parents[lefts[is_split]] = parents[lefts[is_split] + 1] = np.flatnonzero(is_split)
     with np.errstate(over="ignore"):
         above = np.nextafter(trees.thresholds[old], np.float32(np.inf))
-    sets = [
-        sorted(
-            map(
-                columns.codes.__getitem__,
-                trees.categories[slice(*category_ends[node : node + 2])].tolist(),
-            )
-        )
-        for node in old[is_listing]
-    ]
+    sets = []
+    for node in old[is_listing]:
+        keys = trees.categories[category_ends[node] : category_ends[node + 1]]
+        sets.append(sorted(columns.codes[key] for key in keys.tolist()))
     fields = {
         "base_weights": trees.values[old],
         "default_left": 1 * (is_split & (is_listing | trees.missing_left[old])),
@@ -163,40 +113,17 @@ def _tree(trees: Ensemble, own: slice, category_ends: Array, columns: _Columns) 
     return {name: each.tolist() for name, each in fields.items()} | {
         "categories": [*itertools.chain(*sets)],
         "categories_sizes": [*map(len, sets)],
-        "categories_segments": [0, *itertools.accumulate(map(len, sets))][:-1],
+        "categories_segments": offsets(sets)[:-1],
         "tree_param": {name: str(size) for name, size in sizes.items()},
     }
-
-
-def _recoding(columns: _Columns) -> dict[str, Any]:
-    """With this XGBoost checks a frame's categories itself. It cuts short any that are not
-    ASCII."""
-    lists = [columns.categories.get(name, []) for name in columns.names]
-    if not columns.categories or not all(cell.isascii() for own in lists for cell in own):
-        return {}
-    encodings = [
-        {
-            "offsets": [0, *itertools.accumulate(map(len, own))] * bool(own),
-            "values": [*"".join(own).encode()],
-        }
-        for own in lists
-    ]
-    segments = [0, *itertools.accumulate(map(len, lists))]
-    order = [code for own in lists for code in sorted(range(len(own)), key=own.__getitem__)]
-    return {"cats": {"enc": encodings, "feature_segments": segments, "sorted_idx": order}}
 
 
 def _objective(model: Any) -> tuple[dict[str, Any], float]:
     """The one with the model's link, and the base score that adds nothing."""
     if (outputs := len(model.base_)) > 1:
-        return {
-            "name": "multi:softprob",
-            "softmax_multiclass_param": {"num_class": str(outputs)},
-        }, 0
+        classes = {"num_class": str(outputs)}
+        return {"name": "multi:softprob", "softmax_multiclass_param": classes}, 0
     if model.loss_ == "poisson":
         return {"name": "count:poisson", "poisson_regression_param": {"max_delta_step": "0.7"}}, 1
-    classifies, plain = "classes" in model.data, {"reg_loss_param": {"scale_pos_weight": "1"}}
-    return {
-        "name": "binary:logistic" if classifies else "reg:squarederror",
-        **plain,
-    }, 0.5 * classifies
+    name, neutral = ("binary:logistic", 0.5) if model.loss_ == "log" else ("reg:squarederror", 0.0)
+    return {"name": name, "reg_loss_param": {"scale_pos_weight": "1"}}, neutral

@@ -39,7 +39,7 @@ class TreeModel(SupervisedModel):
         self.span: int = description["span"]
         """One more than the largest id in training."""
         require_sound(_is_sound(trees, len(self.base_)))
-        self._share = 1 if self.loss_ else 1 / len(trees.roots)
+        self.tree_share = 1 if self.loss_ else 1 / len(trees.roots)
         """Of each tree's values. A forest, which has no loss, takes their mean."""
 
     @functools.cached_property
@@ -167,14 +167,14 @@ class TreeModel(SupervisedModel):
     def _score_rows(self, rows: Rows) -> Array:
         scores = (
             np.zeros((rows.height, len(self.base_)))
-            if self._share != 1
+            if self.tree_share != 1
             else np.tile(self.base_, (rows.height, 1))
         )
         self._predictor.add(rows, scores)
-        return scores if self._share == 1 else scores * self._share + self.base_
+        return scores if self.tree_share == 1 else scores * self.tree_share + self.base_
 
     def _explain_rows(self, rows: Rows) -> Array:
-        by_feature = self._explainer.contributions(rows, rows.height) * self._share
+        by_feature = self._explainer.contributions(rows, rows.height) * self.tree_share
         found = np.zeros((*by_feature.shape[:2], len(self.feature_names_) + 1))
         np.add.at(found.T, np.append(self._columns[1], -1), by_feature.T)
         found[..., -1] += self.base_

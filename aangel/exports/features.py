@@ -1,16 +1,22 @@
-"""The categories that a model knows, by the column or cross that they belong to."""
+"""What a model knows of its features, as the exporters ask for it."""
 
 from collections import defaultdict
 from typing import Any
 
 from aangel.base.arrays import Array
 from aangel.data import vocabulary
-from aangel.data.schema import Source
+from aangel.data.kinds import size_note
+from aangel.data.schema import Schema, Source
 
 
 def known_categories(model: Any, keys: Array) -> dict[tuple[Source, ...], dict[int, list[str]]]:
-    """For those of `keys` that are categories: the cell of each source."""
+    """By column or cross, for those of `keys` that are categories: the cell of each source."""
     found: dict[tuple[Source, ...], dict[int, list[str]]] = defaultdict(dict)
     for key, pairs in vocabulary.cells_of(model.schema, model.arrays, keys) if model.schema else ():
         found[tuple(source for source, _ in pairs)][key] = [cell for _, cell in pairs]
     return found
+
+
+def vector_size(schema: Schema, name: str) -> int | None:
+    """Spark's vectors have one. Lists may be of any length."""
+    return int(schema.notation.get(size_note(name), 0)) or None
