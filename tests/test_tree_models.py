@@ -112,6 +112,16 @@ def test_a_warm_start_goes_on_as_if_never_stopped(data, estimator):
     assert resumed.predict_proba(test_x) == pytest.approx(whole.predict_proba(test_x), abs=1e-5)
 
 
+@pytest.mark.parametrize("estimator", CLASSIFIERS[:2])
+def test_a_warm_start_on_fewer_ids_keeps_the_width(data, estimator, tmp_path):
+    x, y = np.nan_to_num(data[0]), data[1]
+    wide = write_libsvm(tmp_path / "wide", sp.csr_matrix(x), y)
+    narrow = write_libsvm(tmp_path / "narrow", sp.csr_matrix(x[:, :2]), y)
+    model = estimator().fit(narrow, init_model=estimator(n_estimators=3).fit(wide))
+    np.savetxt(tmp_path / "rows.csv", x, delimiter=",")
+    assert (model.predict_proba(tmp_path / "rows.csv") == model.predict_proba(x)).all()
+
+
 def test_an_option_that_is_given_at_its_default_is_not_inherited(data):
     first = aangel.GBDTClassifier(n_estimators=2, learning_rate=0.5).fit(*data[:2])
     given = aangel.GBDTClassifier(learning_rate=0.1)

@@ -104,8 +104,7 @@ class TreeJob:
             description = self.targets.description(self.worker, self._arguments, self._data)
             grown = self.earlier.get("trees", 0) + facts.pop("grown")
             description["memory"]["trees"] = grown
-            span = min(int(self.bins.keys.max(initial=0)) + 1, 2**62)
-            result["description"] = (
-                description | facts | {"division": self.team.division, "span": span}
-            )
+            span = max(int(self.bins.keys.max(initial=0)) + 1, self.earlier.get("span", 0))
+            facts |= {"division": self.team.division, "span": min(span, 2**62)}
+            result["description"] = description | facts
         return result

@@ -79,7 +79,7 @@ class TreeModel(SupervisedModel):
             yield ids, [*self._table_columns(scores), *found[np.arange(len(found)), chosen].T]
 
     def recall(self) -> tuple[Any, list[Array]]:
-        facts = {name: self._description.get(name) for name in ("base", "setting")}
+        facts = {name: self._description.get(name) for name in ("base", "setting", "span")}
         return self._description["memory"] | facts | {"ensemble": self.trees_}, []
 
     def inherited_options(self, given: dict[str, Any]) -> dict[str, Any]:
