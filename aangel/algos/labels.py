@@ -93,6 +93,11 @@ def places(found: Array, labels: Array) -> Array:
     return found.searchsorted(labels)
 
 
+def negative_spellings(classes: Sequence[Any]) -> tuple[int, ...]:
+    """Beside the class 1, both -1 and 0 mean the other. No other classes have such synonyms."""
+    return (-1, 0) if list(classes) in ([-1, 1], [0, 1]) else ()
+
+
 class Classes:
     def __init__(self, labels: Sequence[Any]) -> None:
         """`labels` are sorted, so of two the last is the positive class."""
@@ -108,8 +113,7 @@ class Classes:
             found = f"one class only ({labels[0]})" if labels else "no class"
             raise InputError(f"the training data has {found}; a classifier needs two or more")
         self._numbers: dict[Any, int] = {label: number for number, label in enumerate(labels)}
-        if self.labels in ([-1, 1], [0, 1]):
-            self._numbers |= {-1: 0, 0: 0}
+        self._numbers |= dict.fromkeys(negative_spellings(labels), 0)
         # A label read from a file is a number, and one typed in a flag is text.
         for label, number in list(self._numbers.items()):
             self._numbers.setdefault(str(label), number)

@@ -67,11 +67,15 @@ def sums_of(
         return regression_sums(margins[:, 0], labels, origin)
     classes = labels.astype(np.intp)
     sums = classification_sums(margins, classes, log_odds)
-    return (
-        {**sums, "ranking": binned_ranking(margins[:, 0], classes)}
-        if margins.shape[1] == 1
-        else sums
-    )
+    if margins.shape[1] == 1:
+        sums["ranking"] = binned_ranking(margins[:, 0], classes)
+    return sums
+
+
+def for_history(sums: dict[str, Any], prefix: str) -> dict[str, float]:
+    """Such as `valid_auc`. No rows give none."""
+    found = finish(sums) if sums["rows"] else {}
+    return {f"{prefix}_{name}": value for name, value in found.items() if name != "rows"}
 
 
 def finish(sums: dict[str, Any]) -> dict[str, float]:

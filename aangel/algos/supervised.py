@@ -8,7 +8,7 @@ from typing import Any
 from aangel.algos.labels import plain
 from aangel.algos.metrics import LOWER_IS_BETTER
 from aangel.base.errors import InputError
-from aangel.base.options import Option, declare, integer, switch
+from aangel.base.options import Option, declare, integer, real, switch
 from aangel.program import JobOptions
 
 
@@ -27,6 +27,14 @@ def early_stopping_option() -> Any:
         "Stop after this many rounds without a better validation metric, and keep the best",
         least=1,
         unset="never stop early",
+    )
+
+
+def huber_delta_option() -> Any:
+    return real(
+        "Error from which the Huber loss is linear",
+        positive=True,
+        unset="half the labels' robust standard deviation",
     )
 
 

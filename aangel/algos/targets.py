@@ -18,6 +18,8 @@ from aangel.program import Dataset, IndexedBlock, NumberedRows, Stored, Worker
 
 _SAMPLED_LABELS = 20_000
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
+MAD_TO_DEVIATION = 1.4826
+"""The standard deviation of normal values, for each unit of their median distance from the middle."""
 TRAINING, VALIDATION = "the training data", "the validation data"
 
 
@@ -39,8 +41,13 @@ class LabelFacts(NamedTuple):
         """Call this before the training data is loaded."""
         classes = arguments["classes"] or data.classes
         numbered = number_classes(data, Classes(classes) if classes else None, TRAINING)
-        known = (arguments[name] for name in ("weight_unit", "partial", "initial"))
-        return cls(classes, numbered or "train" in arguments["numbered"], *known)
+        return cls(
+            classes,
+            numbered=numbered or "train" in arguments["numbered"],
+            weight_unit=arguments["weight_unit"],
+            partial=arguments["partial"],
+            earlier=arguments["initial"],
+        )
 
 
 Blocks = Stored[IndexedBlock] | Stored[NumberedRows]
@@ -53,6 +60,14 @@ def number_classes(data: Dataset, classes: Classes | None, what: str) -> bool:
     if data.classes and classes:
         data.class_numbers = np.array([classes.number(each, what) for each in data.classes], float)
     return bool(data.classes)
+
+
+async def open_validation(
+    worker: Worker, arguments: dict[str, Any], classes: Classes | None
+) -> tuple[Dataset, bool]:
+    """The validation data, and whether its labels will load as places among `classes`."""
+    data = await worker.open("valid")
+    return data, number_classes(data, classes, VALIDATION) or "valid" in arguments["numbered"]
 
 
 async def _summed(worker: Worker, blocks: Blocks, terms: Callable[[F64, F64], Any]) -> Any:
@@ -129,10 +144,10 @@ class Targets:
         def by_class(found: F64, weights: F64) -> list[Array]:
             if seen is not None:
                 numbers = labels.places(seen, found)
+            elif facts.numbered:
+                numbers = found.astype(np.intp)
             else:
-                numbers = (
-                    found.astype(np.intp) if facts.numbered else classes.numbers(found, TRAINING)
-                )
+                numbers = classes.numbers(found, TRAINING)
             return [
                 np.bincount(numbers, each, len(classes)) for each in (None, weights, weights**2)
             ]
@@ -151,9 +166,9 @@ class Targets:
             mean_weight,
             effective,
             classes,
-            counts.astype(int).tolist(),
-            class_weights,
-            in_all,
+            class_rows=counts.astype(int).tolist(),
+            class_weights=class_weights,
+            class_totals=in_all,
         )
 
     @classmethod
@@ -176,7 +191,7 @@ class Targets:
             centre = float(np.median(sample))
             # The upper quartile keeps a crowd of nearly equal labels from shrinking the scale.
             middle, upper = np.quantile(np.abs(sample - centre), [0.5, 0.75]).tolist()
-            scale = max(1.4826 * middle, upper / 4) or scale
+            scale = max(MAD_TO_DEVIATION * middle, upper / 4) or scale
         scale, mean_weight = scale or abs(centre) or 1.0, total / rows
         if earlier := facts.earlier:
             centre, scale = earlier["label_centre"], earlier["label_scale"]

@@ -17,6 +17,8 @@ from aangel.data.matrix import is_sparse
 from aangel.data.options import DataOptions
 from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings
 
+_INPUT_ATTRIBUTES = ("n_features_in_", "feature_names_in_")
+
 
 class Estimator(BaseEstimator):
     _algorithm: ClassVar[str]
@@ -69,7 +71,7 @@ class Estimator(BaseEstimator):
         With `init_model`, go on from that, inheriting the options that were not given here.
         """
         initial = getattr(init_model, "model_", init_model)
-        for stale in ("model_", "n_features_in_", "feature_names_in_"):
+        for stale in ("model_", *_INPUT_ATTRIBUTES):
             self.__dict__.pop(stale, None)
         declared = ALGORITHMS[self._algorithm].options.declared()
         options = {
@@ -107,17 +109,13 @@ class Estimator(BaseEstimator):
                 X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
         if y is not None and not as_paths(X) and not hasattr(y, "name") and self._supervised:
             y = column_or_1d(labels.as_array(y), warn=True)
-        model = Training(self._algorithm, X, y, **arguments).wait()
-        self.model_ = model
-        named = model.schema and not model.schema.headless and model.width
-        names = (
-            [column.name for column in model.schema.features] if model.schema and named else None
-        )
-        found = {"n_features_in_": model.width, "feature_names_in_": names}
-        for name, value in found.items():
-            self.__dict__.pop(name, None)
-            if value is not None:
-                setattr(self, name, value if isinstance(value, int) else np.array(value, object))
+        self.model_ = model = Training(self._algorithm, X, y, **arguments).wait()
+        for stale in _INPUT_ATTRIBUTES:
+            self.__dict__.pop(stale, None)
+        if model.width is not None:
+            self.n_features_in_ = model.width
+        if model.width and model.schema and not model.schema.headless:
+            self.feature_names_in_ = np.array([each.name for each in model.schema.features], object)
         return self
 
     def predict(self, X: Any, **reading: Any) -> Array:
@@ -174,6 +172,11 @@ class Estimator(BaseEstimator):
         return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
 
 
+def fitted_attribute(name: str) -> Any:
+    """The model's attribute of that name."""
+    return property(lambda self: getattr(self._fitted(), name))
+
+
 def checked_names(data_options: dict[str, Any], others: tuple[str, ...] = ()) -> dict[str, Any]:
     for name in data_options.keys() - (known := [*DataOptions.declared(), *others]):
         raise InputError(f"fit takes no {name}{suggestion(name, known)}")
@@ -191,8 +194,8 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. As everywhere, -1 and 0 both mean the negative class."""
-        if self.classes_.tolist() in ([-1, 1], [0, 1]):
-            y = np.where(np.isin(y, (-1, 0)), self.classes_[0], y)
+        if negatives := labels.negative_spellings(self.classes_.tolist()):
+            y = np.where(np.isin(y, negatives), self.classes_[0], y)
         return float(super().score(X, y, sample_weight))
 
 

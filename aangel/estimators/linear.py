@@ -12,10 +12,13 @@ from aangel.estimators.base import (
     ProbabilityClassifier,
     ScoringClassifier,
     checked_names,
+    fitted_attribute,
 )
 
 
 class _Linear(Estimator):
+    coef_, intercept_ = map(fitted_attribute, ("coef_", "intercept_"))
+
     def _goes_on(self) -> bool:
         return self.optimizer not in BATCH_SOLVERS
 
@@ -36,14 +39,6 @@ class _Linear(Estimator):
             if len(shape := np.shape(X)) != 2 or shape[1] < width:
                 self._checked(X)  # Refuses it in scikit-learn's words.
         return self._train(X, y, sample_weight=sample_weight, **extras, **options)
-
-    @property
-    def coef_(self) -> Any:
-        return self._fitted().coef_
-
-    @property
-    def intercept_(self) -> Any:
-        return self._fitted().intercept_
 
     @property
     def n_iter_(self) -> int:

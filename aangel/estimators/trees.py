@@ -6,13 +6,16 @@ from sklearn.base import RegressorMixin
 
 from aangel.algos.trees.options import CLASSIFICATION, REGRESSION
 from aangel.base.arrays import Array
-from aangel.estimators.base import Estimator, ProbabilityClassifier, ScoringClassifier
+from aangel.estimators.base import (
+    Estimator,
+    ProbabilityClassifier,
+    ScoringClassifier,
+    fitted_attribute,
+)
 
 
 class _Trees(Estimator):
-    @property
-    def feature_importances_(self) -> Array:
-        return self._fitted().feature_importances_
+    feature_importances_ = fitted_attribute("feature_importances_")
 
     def explain(self, X: Any, **reading: Any) -> Array:
         """SHAP values by row, any class and `feature_names_`, and then the expected value."""

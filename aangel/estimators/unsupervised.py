@@ -7,18 +7,14 @@ from sklearn.base import ClusterMixin, TransformerMixin
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.estimators.base import Estimator
-
-
-def _fitted_attribute(name: str) -> property:
-    return property(lambda self: getattr(self._fitted(), name))
+from aangel.estimators.base import Estimator, fitted_attribute
 
 
 class KMeans(ClusterMixin, TransformerMixin, Estimator, algorithm="kmeans"):
     """KMeans by Lloyd's algorithm or by mini-batches."""
 
     _supervised = False
-    cluster_centers_, inertia_ = map(_fitted_attribute, ("cluster_centers_", "inertia_"))
+    cluster_centers_, inertia_ = map(fitted_attribute, ("cluster_centers_", "inertia_"))
 
     def fit(
         self, X: Any, y: Any = None, sample_weight: Any = None, *more: Any, **options: Any
@@ -69,8 +65,8 @@ class ALS(_ChecksItsOwnInput, algorithm="als"):
     """Factors of users and items, from a table or sparse matrix of ratings or implicit feedback."""
 
     _column_options = ("user", "item", "value")
-    user_factors_, item_factors_ = map(_fitted_attribute, ("user_factors_", "item_factors_"))
-    user_ids_, item_ids_ = map(_fitted_attribute, ("user_ids_", "item_ids_"))
+    user_factors_, item_factors_ = map(fitted_attribute, ("user_factors_", "item_factors_"))
+    user_ids_, item_ids_ = map(fitted_attribute, ("user_ids_", "item_ids_"))
 
     def recommend(self, users: Any, n: int = 10, exclude_seen: bool = True) -> tuple[Array, Array]:
         """The best items and their scores: for one user, or a row for each of several."""
@@ -102,8 +98,8 @@ class LDA(TransformerMixin, _ChecksItsOwnInput, algorithm="lda"):
     """Topics of documents, which are strings or counts."""
 
     _column_options = ("text", "vocabulary")
-    components_, vocabulary_ = map(_fitted_attribute, ("components_", "vocabulary_"))
-    log_likelihood_ = _fitted_attribute("log_likelihood_")
+    components_, vocabulary_ = map(fitted_attribute, ("components_", "vocabulary_"))
+    log_likelihood_ = fitted_attribute("log_likelihood_")
 
     def transform(self, X: Any, **reading: Any) -> Array:
         """Each document's shares of the topics."""

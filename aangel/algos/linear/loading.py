@@ -14,7 +14,7 @@ from aangel.algos.targets import (
     LabelFacts,
     Targets,
     count_labelled,
-    number_classes,
+    open_validation,
 )
 from aangel.base.arrays import Array
 from aangel.program import Stored, Worker
@@ -60,10 +60,7 @@ async def load(worker: Worker, options: LinearOptions, arguments: dict[str, Any]
     held_out, vocabulary = worker.stored(), data.vocabulary
     del data  # A table's rows as they were read.
     if "valid" in worker.inputs:
-        valid = await worker.open("valid")
-        numbered = (
-            number_classes(valid, targets.classes, VALIDATION) or "valid" in arguments["numbered"]
-        )
+        valid, numbered = await open_validation(worker, arguments, targets.classes)
         blocks = await valid.load(1, labelled_only)
         await count_labelled(worker, blocks, "validation")
         held_out = await batches_of(worker, blocks, targets, numbered, VALIDATION)

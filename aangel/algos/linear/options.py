@@ -3,7 +3,12 @@
 import dataclasses
 from typing import Any
 
-from aangel.algos.supervised import SupervisedOptions, class_weight_option, early_stopping_option
+from aangel.algos.supervised import (
+    SupervisedOptions,
+    class_weight_option,
+    early_stopping_option,
+    huber_delta_option,
+)
 from aangel.base.errors import InputError
 from aangel.base.options import choice, integer, real
 from aangel.program import optimizers
@@ -93,11 +98,7 @@ class LinearOptions(SupervisedOptions):
 class RegressionOptions(LinearOptions):
     """Linear regression"""
 
-    huber_delta: float | None = real(
-        "Error from which the Huber loss is linear",
-        positive=True,
-        unset="half the labels' robust standard deviation",
-    )
+    huber_delta: float | None = huber_delta_option()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,6 +4,8 @@ import math
 from collections.abc import AsyncGenerator
 from typing import NamedTuple, Protocol, Self
 
+import numpy as np
+
 from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.losses import LOG, LOSSES
 from aangel.algos.linear.memory import Memory
@@ -40,18 +42,21 @@ class Objective(NamedTuple):
         l2_given = options.l2 is not None or options.l1 > 0
         prior = scaling.squared_length / _PRIOR_VARIANCE[options.loss]
         return cls(
-            LOSSES.index(options.loss),
-            delta,
-            min(options.l1 * summed / targets.scale, MAX_PENALTY),
-            min((options.l2 or 0) * summed if l2_given else prior, MAX_PENALTY),
-            l2_given,
-            targets.scale**2 * min(delta, 1),
+            loss=LOSSES.index(options.loss),
+            delta=delta,
+            l1=min(options.l1 * summed / targets.scale, MAX_PENALTY),
+            l2=min((options.l2 or 0) * summed if l2_given else prior, MAX_PENALTY),
+            l2_in_users_units=l2_given,
+            loss_unit=targets.scale**2 * min(delta, 1),
         )
 
     def penalties(self, inverse_scales: Array) -> tuple[Array, Array]:
-        """The L1 and L2 penalties of the standardised weights of features with these scales."""
+        """The L1 and L2 penalties of the standardised weights of features with these scales.
+
+        `descent_kernels._open` follows the same rule in float32, for one use of a feature.
+        """
         units = inverse_scales.astype(float)
-        l2 = self.l2 * units ** (2 * self.l2_in_users_units)
+        l2 = self.l2 * (units**2 if self.l2_in_users_units else np.ones_like(units))
         return (self.l1 * units).clip(max=MAX_PENALTY), l2.clip(max=MAX_PENALTY)
 
 

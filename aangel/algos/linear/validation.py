@@ -25,14 +25,12 @@ async def validate(
         block, weights = batch.block, np.ascontiguousarray(weights_of(state, targets.outputs))
         scores = sparse_scores(block.starts, block.columns, block.values, weights, intercepts)[0]
         if targets.classes is None:
-            return metrics.sums_of(
-                scores * targets.scale + targets.centre, block.labels, targets.centre, False, False
-            )
-        return metrics.sums_of(scores, batch.targets, 0, True, log_odds)
+            predictions = scores * targets.scale + targets.centre
+            return metrics.regression_sums(predictions[:, 0], block.labels, targets.centre)
+        return metrics.sums_of(scores, batch.targets, origin=0, classifies=True, log_odds=log_odds)
 
     sums: dict[str, Any] = {}
     for batch in batches:
         more = await worker.compute(add_up, batch, await table.pull(batch.keys))
         sums = {name: sums.get(name, 0) + value for name, value in more.items()}
-    found = metrics.finish(await worker.reduce(sums))
-    return {f"valid_{name}": value for name, value in found.items() if name != "rows"}
+    return metrics.for_history(await worker.reduce(sums), "valid")

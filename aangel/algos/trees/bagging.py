@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees import chance, gain
-from aangel.algos.trees.ensemble import Ensemble, joined
+from aangel.algos.trees.ensemble import Ensemble, in_place_order, joined
 from aangel.algos.trees.finishing import finished
 from aangel.algos.trees.gain import CLASS_BITS, add_terms, row_terms
 from aangel.algos.trees.grower import Grower
@@ -168,10 +168,8 @@ class Forest:
         job, found = self._job, dict[str, float]()
         if not job.held_out and not self._out_of_bag:
             return {}
-        parts = dict(pair for lane in await job.worker.gather(list(own.items())) for pair in lane)
-        trees = await job.worker.compute(
-            joined, [Ensemble(*parts[place]) for place in sorted(parts)]
-        )
+        parts = in_place_order(await job.worker.gather(list(own.items())))
+        trees = await job.worker.compute(joined, parts)
         if self._out_of_bag:
             totals, votes = await job.worker.compute(self._out_of_bag_totals, trees, job.training)
             margins = self._margins(totals[votes > 0] / votes[votes > 0, None])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.supervised import History
+from aangel.algos.targets import MAD_TO_DEVIATION
 from aangel.algos.trees import chance, losses
 from aangel.algos.trees.ensemble import Ensemble
 from aangel.algos.trees.finishing import finished
@@ -32,7 +33,7 @@ from aangel.base.kernel import kernel
 from aangel.program import Worker
 
 _USUAL_DEPTH = 6
-_MAD_TO_DELTA = 0.5 * 1.4826
+_MAD_TO_DELTA = 0.5 * MAD_TO_DEVIATION
 _NO_SPLITS = (
     "no tree found a split, so the model predicts one value: either the features tell nothing, "
     "or the rows are too few for min_child_weight, min_samples_leaf or categories of ten rows"

@@ -1,6 +1,6 @@
 """Trees as a model stores them: the nodes of all trees in flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,12 @@ def joined(parts: Sequence[Ensemble]) -> Ensemble:
         shifted.append(part._replace(roots=part.roots + first, lefts=lefts, features=features))
         first += len(lefts)
     return Ensemble(*map(np.concatenate, zip(*shifted, strict=True)))._replace(ids=ids)
+
+
+def in_place_order(lanes: Iterable[Iterable[tuple[int, Sequence[Array]]]]) -> list[Ensemble]:
+    """Each lane has some parts of a model, with their places."""
+    parts = dict(pair for lane in lanes for pair in lane)
+    return [Ensemble(*parts[place]) for place in sorted(parts)]
 
 
 def tree_by_tree(trees: Ensemble) -> Ensemble:

@@ -29,11 +29,10 @@ class TreeJob:
 
     async def prepare(self, plan: Plan) -> None:
         worker, own = self.worker, self.training
-        self.team, self.bins, self.search = await Preparation(
-            worker, own.blocks, self.targets.rows
-        ).prepare(plan)
+        preparation = Preparation(worker, own.blocks, self.targets.rows)
+        self.team, self.bins, self.search = await preparation.prepare(plan)
         self.labels, self.weights, self.numbers = [
-            await self.team.working_rows(each) for each in own[1:]
+            await self.team.working_rows(each) for each in (own.labels, own.weights, own.numbers)
         ]
         """Of the rows that this lane works on."""
         self._width = plan.width
@@ -84,18 +83,12 @@ class TreeJob:
 
     async def measure(self, margins: Array, labels: Array, prefix: str) -> dict[str, float]:
         """Over all lanes' rows. `margins` are predictions, or logarithms of odds or of chances."""
+        origin, classifies = self.targets.centre, self.targets.classes is not None
         sums = await self.worker.compute(
-            metrics.sums_of,
-            margins,
-            labels,
-            self.targets.centre,
-            self.targets.classes is not None,
-            True,
+            lambda: metrics.sums_of(margins, labels, origin, classifies, log_odds=True),
             work=10 * margins.size,
         )
-        sums = await self.worker.reduce(sums)
-        found = metrics.finish(sums) if sums["rows"] else {}
-        return {f"{prefix}_{name}": value for name, value in found.items() if name != "rows"}
+        return metrics.for_history(await self.worker.reduce(sums), prefix)
 
     def result(self, trees: dict[int, Ensemble], **facts: Any) -> dict[str, Any]:
         """`trees` has this lane's part of the model, each by its place in the order."""

@@ -11,7 +11,7 @@ from aangel.algos.targets import (
     LabelFacts,
     Targets,
     count_labelled,
-    number_classes,
+    open_validation,
 )
 from aangel.algos.trees.options import TreeOptions
 from aangel.base.arrays import F64, I64, Array
@@ -53,8 +53,7 @@ async def load(worker: Worker, options: TreeOptions, arguments: dict[str, Any]) 
     )
     if "valid" not in worker.inputs:
         return Loaded(targets, training, None, vocabulary)
-    data = await worker.open("valid")
-    numbered = number_classes(data, targets.classes, VALIDATION) or "valid" in arguments["numbered"]
+    data, numbered = await open_validation(worker, arguments, targets.classes)
     blocks = await data.load_rows(options.drop_missing_labels)
     await count_labelled(worker, blocks, "validation")
     held_out = await worker.compute(_labelled, blocks, targets, numbered, VALIDATION, 1)

@@ -8,7 +8,7 @@ import numpy as np
 
 from aangel.algos.algorithm import Model, merged_vocabulary, require_sound, wanted_of
 from aangel.algos.supervised_model import SupervisedModel, probabilities
-from aangel.algos.trees.ensemble import Ensemble, joined
+from aangel.algos.trees.ensemble import Ensemble, in_place_order, joined
 from aangel.algos.trees.features import Features
 from aangel.algos.trees.listing import tree_lines
 from aangel.algos.trees.losses import linked
@@ -227,9 +227,9 @@ def _is_sound(trees: Ensemble, outputs: int) -> bool:
 
 async def collect(outcome: Outcome, initial: Model | None) -> TreeModel:
     def assemble() -> TreeModel:
-        parts = dict(pair for result in outcome.results for pair in result["trees"])
+        parts = in_place_order(result["trees"] for result in outcome.results)
         earlier = [initial.trees_] if isinstance(initial, TreeModel) else []
-        trees = joined([*earlier, *(Ensemble(*parts[place]) for place in sorted(parts))])
+        trees = joined([*earlier, *parts])
         if not np.isfinite(trees.values).all():
             raise JobError("training gave leaves that are not finite; try a lower learning_rate")
         description, arrays = outcome.results[0]["description"], trees._asdict()

@@ -5,7 +5,12 @@ import math
 import numbers
 from typing import Any
 
-from aangel.algos.supervised import SupervisedOptions, class_weight_option, early_stopping_option
+from aangel.algos.supervised import (
+    SupervisedOptions,
+    class_weight_option,
+    early_stopping_option,
+    huber_delta_option,
+)
 from aangel.base.errors import InputError
 from aangel.base.options import Option, choice, declare, fraction, integer, real, switch
 
@@ -92,11 +97,7 @@ class BoostingOptions(TreeOptions):
         unset="log or squared, by the task",
     )
     quantile: float | None = fraction("What the quantile loss predicts", whole=False, unset="0.5")
-    huber_delta: float | None = real(
-        "Error from which the Huber loss is linear",
-        positive=True,
-        unset="half the labels' robust standard deviation",
-    )
+    huber_delta: float | None = huber_delta_option()
     reg_lambda: float | None = real("L2 penalty on leaves' values", unset=_ONE_ROW)
     reg_alpha: float = real("L1 penalty on leaves' values", default=0.0)
     subsample: float = fraction("Share of the rows for each round", default=1.0)
