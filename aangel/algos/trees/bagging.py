@@ -45,10 +45,10 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     async for step in worker.steps(steps):
         if plan["division"] != job.team.division:
             raise JobError(_MEMORY_CHANGED.format(**plan))
-        if (place := step * worker.lanes + worker.rank if by_trees else step) < len(firsts):
-            trees = await forest.grow(
-                range(firsts[place], min(firsts[place] + forest.together, forest.count))
-            )
+        place = step * worker.lanes + worker.rank if by_trees else step
+        if place < len(firsts):
+            first = firsts[place]
+            trees = await forest.grow(range(first, min(first + forest.together, forest.count)))
             if by_trees or worker.rank == 0:
                 own[place] = tuple(trees)
         worker.progress("training", step + 1, steps)
@@ -76,16 +76,15 @@ class Forest:
 
     async def start(self) -> None:
         job, options, rows = self._job, self._options, self._job.targets.rows
-        await job.prepare(
-            Plan(
-                options.divide,
-                True,
-                options.max_bin,
-                max(1, self._classes) + 1,
-                _MOST_NODES,
-                self._out_of_bag,
-            )
+        plan = Plan(
+            division=options.divide,
+            by_trees_if_it_fits=True,
+            max_bin=options.max_bin,
+            width=max(1, self._classes) + 1,
+            most_nodes=_MOST_NODES,
+            rows_needed_later=self._out_of_bag,
         )
+        await job.prepare(plan)
         # Together, trees share round trips, or alone the cost of steering small ones.
         budget = _SMALL_TREE_ROWS if job.team.division == TREES else _TERMS_BUDGET_ROWS
         self.together = min(max(1, budget // rows), _MOST_TREES_TOGETHER)

@@ -89,16 +89,15 @@ class Booster:
         most_nodes = outputs * min(
             2 ** min(depth or 30, 30) // 2, 4 * (options.max_leaves or 2**30)
         )
-        await job.prepare(
-            Plan(
-                options.divide,
-                False,
-                options.max_bin,
-                self._packing.words,
-                most_nodes,
-                bool(job.earlier),
-            )
+        plan = Plan(
+            division=options.divide,
+            by_trees_if_it_fits=False,
+            max_bin=options.max_bin,
+            width=self._packing.words,
+            most_nodes=most_nodes,
+            rows_needed_later=bool(job.earlier),
         )
+        await job.prepare(plan)
         features = len(job.bins.keys)
         per_tree = min(features, max(1, round(options.colsample_bytree * features)))
         job.shape(depth, options.max_leaves, per_tree, features)
@@ -163,27 +162,11 @@ class Booster:
 
     async def _base(self) -> Array:
         job = self._job
-        negatives = await job.team.total(int((job.labels < 0).sum()))
-        if self.loss == "poisson" and negatives:
+        if self.loss == "poisson" and await job.team.total(int((job.labels < 0).sum())):
             raise InputError("the Poisson loss needs labels of at least 0")
         if self.loss in ("huber", "quantile"):
-            mean = job.steady_mean()
-            centre = mean + await self._quantile(
-                job.labels - mean, self.setting if self.loss == "quantile" else 0.5
-            )
-            centre += await self._quantile(
-                job.labels - centre, self.setting if self.loss == "quantile" else 0.5
-            )
-            if not self.setting:
-                distances = np.abs(job.labels - centre)
-                spread = max(
-                    await self._quantile(distances, 0.5), await self._quantile(distances, 0.75) / 6
-                )
-                self.setting = (
-                    job.earlier.get("setting")
-                    or _MAD_TO_DELTA * spread
-                    or float(np.float32(job.targets.scale))
-                )
+            centre = await self._robust_centre()
+            self.setting = self.setting or job.earlier.get("setting") or await self._delta(centre)
         if job.earlier:
             return np.array(job.earlier["base"])
         if self.loss == "log":
@@ -192,16 +175,25 @@ class Booster:
             return np.array([round(math.log(max(job.targets.centre, 1e-9)), 6)])
         return np.array([job.steady_mean() if self.loss == "squared" else centre])
 
+    async def _robust_centre(self) -> float:
+        """The labels' median, or the loss's quantile."""
+        centre, share = self._job.steady_mean(), self.setting if self.loss == "quantile" else 0.5
+        for _ in range(2):  # The second pass finds the digits that float32 lost in the first.
+            centre += await self._quantile(self._job.labels - centre, share)
+        return centre
+
+    async def _delta(self, centre: float) -> float:
+        """The default of the Huber loss."""
+        distances = np.abs(self._job.labels - centre)
+        middle, upper = [await self._quantile(distances, share) for share in (0.5, 0.75)]
+        return _MAD_TO_DELTA * max(middle, upper / 6) or float(np.float32(self._job.targets.scale))
+
     async def _quantile(self, values: Array, share: float) -> float:
-        job = self._job
-        weights = np.ceil(job.weights / self._packing.units(0, self._total_weight)[1]).astype(
-            np.int64
-        )
-        return float(
-            (await quantiles(job.team, values, np.zeros(len(values), np.int32), weights, 1, share))[
-                0
-            ]
-        )
+        job, (_, weight_unit) = self._job, self._packing.units(0, self._total_weight)
+        weights = np.ceil(job.weights / weight_unit).astype(np.int64)
+        one_group = np.zeros(len(values), np.int32)
+        (found,) = await quantiles(job.team, values, one_group, weights, count=1, share=share)
+        return float(found)
 
     def _differentiate(self, step: int) -> tuple[float, Array]:
         """For that round. Returns the sum of the rows' losses, and the sums of `losses.add_up`."""
@@ -224,15 +216,8 @@ class Booster:
             raise JobError("the labels or weights are too large: their products pass 3.4e38")
         for output, (sizes, weights, squares, rows) in enumerate(sums.tolist()):
             units.append(packing.units(sizes, weights))
-            rules.append(
-                rules_for(
-                    self._options,
-                    packing,
-                    units[-1],
-                    weights / max(rows, 1),
-                    squares / max(weights, 1e-100),
-                )
-            )
+            row_weight, noise = weights / max(rows, 1), squares / max(weights, 1e-100)
+            rules.append(rules_for(self._options, packing, units[-1], row_weight, noise))
             quantise(
                 self._steps[output],
                 self._curvatures[output],
@@ -257,8 +242,9 @@ class Booster:
     def _advance(
         self, step: int, trees: Ensemble, ends: Array, leaves: Array
     ) -> tuple[float, Array]:
+        values = trees.values[ends, 0]
         for output, own in enumerate(leaves):
-            _add_leaves(own, trees.values[ends, 0], output, self.scores)
+            _add_leaves(own, values, output, self.scores)
         return self._differentiate(step + 1)
 
     async def _with_quantiles(self, trees: Ensemble, ends: Array, leaves: Array) -> Ensemble:

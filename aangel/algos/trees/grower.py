@@ -91,9 +91,8 @@ class Grower:
     def accept(self, found: Array) -> Array:
         """Take the best split of each open node. Returns the nodes that now get children."""
         again, has_split = np.empty_like(self.open), found[:, RANK] > 0
-        again = again[
-            : note_splits(self.open, found, self.shape.features, self.nodes, self.splits, again)
-        ]
+        count = note_splits(self.open, found, self.shape.features, self.nodes, self.splits, again)
+        again = again[:count]
         parents = self.open[has_split]
         if self.shape.max_leaves:
             inherited = self._priorities[self.nodes[parents, PARENT]]
@@ -164,6 +163,5 @@ class Grower:
 
     def _opened(self, first: int, stop: int) -> I64:
         opened, depth = np.empty(stop - first, np.int64), self.shape.max_depth or _NO_LIMIT
-        return opened[
-            : open_nodes(first, stop, self.nodes, self.sums, self.terms.rules, depth, opened)
-        ]
+        count = open_nodes(first, stop, self.nodes, self.sums, self.terms.rules, depth, opened)
+        return opened[:count]

@@ -93,21 +93,15 @@ class TreeModel(SupervisedModel):
         trees, importances = self.trees_, self.feature_importances_
         yield f"trees: {len(trees.roots):,}, with {np.count_nonzero(trees.lefts == 0):,} leaves"
         yield from ("", "share of the gain")
-        for place in np.argsort(-importances, kind="stable")[
-            : min(top, np.count_nonzero(importances))
-        ]:
+        shown = min(top, np.count_nonzero(importances))
+        for place in np.argsort(-importances, kind="stable")[:shown]:
             yield f"{importances[place]:>8.4f}  {self.feature_names_[place]}"
-        if not 0 <= (tree or 0) < len(trees.roots):
+        number, whole = tree or 0, tree is not None
+        if not 0 <= number < len(trees.roots):
             raise InputError(f"--tree must be from 0 to {len(trees.roots) - 1}; got {tree}")
-        yield from ("", f"tree {tree or 0}")
-        yield from tree_lines(
-            trees,
-            tree or 0,
-            tree is not None,
-            self._features,
-            self._category_cells,
-            self._leaf_text(tree or 0),
-        )
+        yield from ("", f"tree {number}")
+        leaf_text = self._leaf_text(number)
+        yield from tree_lines(trees, number, whole, self._features, self._category_cells, leaf_text)
 
     def _category_cells(self, keys: Array) -> list[str]:
         assert self.schema
@@ -129,12 +123,11 @@ class TreeModel(SupervisedModel):
     @functools.cached_property
     def _columns(self) -> tuple[dict[str, int], Array]:
         """The places of the user's columns by name, and that of each feature in use."""
-        own = (
-            [column.name for column in self.schema.features]
-            if self.schema
-            else map(str, range(self.width or 0))
-        )
-        places = {name: place for place, name in enumerate(own if self.width else ())}
+        if self.width and self.schema:
+            own = [column.name for column in self.schema.features]
+        else:
+            own = [str(place) for place in range(self.width or 0)]
+        places = {name: place for place, name in enumerate(own)}
         used = [
             places.setdefault(self._features.column_of(key), len(places))
             for key in self.trees_.ids.tolist()
@@ -165,13 +158,11 @@ class TreeModel(SupervisedModel):
         return Feed(self.schema, self.width, self.span, self.form, batch_rows)
 
     def _score_rows(self, rows: Rows) -> Array:
-        scores = (
-            np.zeros((rows.height, len(self.base_)))
-            if self.tree_share != 1
-            else np.tile(self.base_, (rows.height, 1))
-        )
-        self._predictor.add(rows, scores)
-        return scores if self.tree_share == 1 else scores * self.tree_share + self.base_
+        if self.tree_share == 1:
+            self._predictor.add(rows, scores := np.tile(self.base_, (rows.height, 1)))
+            return scores
+        self._predictor.add(rows, totals := np.zeros((rows.height, len(self.base_))))
+        return np.asarray(totals * self.tree_share + self.base_)
 
     def _explain_rows(self, rows: Rows) -> Array:
         by_feature = self._explainer.contributions(rows, rows.height) * self.tree_share
@@ -181,9 +172,8 @@ class TreeModel(SupervisedModel):
         return found
 
     def _margins(self, scores: Array) -> Array:
-        return (
-            log_chances(scores) if self._classes and not self.loss_ else linked(self.loss_, scores)
-        )
+        are_votes = self._classes and not self.loss_
+        return log_chances(scores) if are_votes else linked(self.loss_, scores)
 
     def _probabilities(self, scores: Array) -> Array:
         return probabilities(scores) if self.loss_ else scores / scores.sum(axis=1, keepdims=True)
@@ -211,8 +201,6 @@ def _is_sound(trees: Ensemble, outputs: int) -> bool:
         (trees.roots, count),
         (trees.features, max(1, len(trees.ids))),
         (trees.lefts, max(1, count - 1)),
-    ]
-    bounded += [
         (trees.tree_outputs, outputs - trees.values.shape[1] + 1),
         (trees.category_counts, 2**16),
     ]

@@ -87,9 +87,8 @@ class Predictor:
 
 @helper
 def _put(row: F32, feature: Any, value: Any) -> None:
-    place = np.uint64(
-        2 * min(int(np.int64(feature)), len(row) // 2 - 1)
-    )  # The last pair is a dump.
+    # The last pair is a dump.
+    place = np.uint64(2 * min(int(np.int64(feature)), len(row) // 2 - 1))
     value = np.float32(_LARGEST) if value > _LARGEST else value
     row[place] = value
     row[place + np.uint64(1)] = np.float32(math.inf) if math.isnan(value) else value

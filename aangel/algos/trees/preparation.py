@@ -57,9 +57,9 @@ class Preparation:
             sum(len(rows.ids) + rows.dense.size for rows, _ in self._blocks.skim())
         )
         per_row = max(1, entries / self._rows)
-        is_wide = await self._is_wide(
-            await self._sample(max(_LEAST_ROWS, _GLIMPSED_ENTRIES / per_row))
-        )
+        glimpse = await self._sample(max(_LEAST_ROWS, _GLIMPSED_ENTRIES / per_row))
+        is_wide = await self._is_wide(glimpse)
+        del glimpse
         division = plan.division or (FEATURES if is_wide else ROWS)
         if plan.by_trees_if_it_fits and not plan.division:
             fits = self._blocks.could_hold(
@@ -79,11 +79,10 @@ class Preparation:
         )
         keys = sample.ids[self._features.category_places(sample)].astype(np.uint64)
         self._categories = await Categories.of_sample(worker, keys)
-        bins, search = await (
-            self._columns(team, plan, entries)
-            if by_columns
-            else self._histograms(team, plan, sample)
-        )
+        if by_columns:
+            bins, search = await self._columns(team, plan, entries)
+        else:
+            bins, search = await self._histograms(team, plan, sample)
         await search.open()
         return Prepared(team, bins, search)
 
@@ -106,21 +105,12 @@ class Preparation:
     async def _is_wide(self, glimpse: Rows) -> bool:
         def distinct() -> Array:
             rows = self._features.numbered(glimpse, np.ones_like)
-            own = np.unique(rows.ids[rows.values != 0] if len(rows.values) else rows.ids).astype(
-                np.uint64
-            )
-            return np.union1d(
-                own[:_WIDE], self._features.dense_keys(rows.dense.shape[1])[rows.dense.any(axis=0)]
-            )
+            present = rows.ids[rows.values != 0] if len(rows.values) else rows.ids
+            dense = self._features.dense_keys(rows.dense.shape[1])[rows.dense.any(axis=0)]
+            return np.union1d(np.unique(present)[:_WIDE].astype(np.uint64), dense)
 
-        return (
-            len(
-                np.unique(
-                    np.concatenate(await self._worker.gather(await self._worker.compute(distinct)))
-                )
-            )
-            >= _WIDE
-        )
+        lanes = await self._worker.gather(await self._worker.compute(distinct))
+        return len(np.unique(np.concatenate(lanes))) >= _WIDE
 
     def _entries(self, rows: Callable[[], Rows], first: int) -> tuple[Rows, int]:
         numbered = self._features.numbered(rows(), self._categories.number)
@@ -157,7 +147,7 @@ class Preparation:
         async for columns in transposed(worker, parts, entries, to_all, cut):
             facts.append(columns.facts())
             await groups.append(columns[:4])
-        bins = await self._bins(facts, to_all, None, 1)
+        bins = await self._bins(facts, to_all, height=None, parts=1)
         for place, group in enumerate(groups.skim()):
             await groups.replace(
                 place, await worker.compute(functools.partial(Group.of, *group), bins)

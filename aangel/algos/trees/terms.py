@@ -40,16 +40,16 @@ class Packing(NamedTuple):
 
     def units(self, output_sizes: float, weights: float) -> tuple[float, float]:
         """Powers of two, so that rounding in these two sums over all rows does not show."""
-        bits = (
-            (HALF_WORD - 2, HALF_WORD - 1)
-            if self.words == 1
-            else (60, 61 - max(self.count_bits, CLASS_BITS))
-        )
-        sums = (max(1.0001 * each, 1e-100) for each in (output_sizes, weights))
-        one, other = (
-            2.0 ** (math.frexp(total)[1] - own) for total, own in zip(sums, bits, strict=True)
-        )
-        return one, other
+        if self.words == 1:
+            output_bits, weight_bits = HALF_WORD - 2, HALF_WORD - 1
+        else:
+            output_bits, weight_bits = 60, 61 - max(self.count_bits, CLASS_BITS)
+        return _unit(output_sizes, output_bits), _unit(weights, weight_bits)
+
+
+def _unit(total: float, bits: int) -> float:
+    """In which the total takes so many bits."""
+    return 2.0 ** (math.frexp(max(1.0001 * total, 1e-100))[1] - bits)
 
 
 ONE_WORD = Packing(1, 0)
