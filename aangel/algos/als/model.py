@@ -55,7 +55,7 @@ class AlsModel(Model):
     def terms(self) -> tuple[Array, Array]:
         """Biases and factors of the users and then the items. A user's bias has the mean in it."""
         objective, rows = self._objective, [each[:-1] for each in self._rows]
-        factors = np.concatenate(rows)[:, : objective.factors] * np.float32(objective.scale**0.5)
+        factors = self._factors_in(np.concatenate(rows))
         if objective.implicit:
             return np.zeros(len(factors), np.float32), factors
         users, items = (each[:, objective.factors + side] for side, each in enumerate(rows))
@@ -87,8 +87,8 @@ class AlsModel(Model):
 
     def fold_in(self, items: Any, values: Any = None) -> Array:
         """The factors of a new user who has these items; for ratings, with their `values`."""
-        factors = self._folded(items, values)[0][0, : self._objective.factors]
-        return np.asarray(factors * np.float32(self._objective.scale**0.5))
+        row, _ = self._folded(items, values)
+        return self._factors_in(row[0])
 
     def recommend_new(self, items: Any, values: Any = None, n: int = 10) -> tuple[Array, Array]:
         """`recommend` for a user who is folded in."""
@@ -108,9 +108,8 @@ class AlsModel(Model):
             raise InputError(
                 f"expected pairs and their values; got {len(pairs.users):,} and {len(values):,}"
             )
-        values = (
-            np.ones(len(values)) if self._objective.implicit and np.isnan(values).all() else values
-        )
+        if self._objective.implicit and np.isnan(values).all():
+            values = np.ones(len(values))
         if (missing := np.isnan(values)).all() or (missing.any() and not drop_missing_labels):
             raise InputError(
                 f"{missing.sum():,} of the pairs have no value; --drop-missing-labels skips them"
@@ -212,12 +211,15 @@ class AlsModel(Model):
     def _gram(self) -> Array:
         return self._objective.gram(self._rows[ITEMS])
 
+    def _factors_in(self, rows: Array) -> Array:
+        """In the units of the ratings."""
+        objective = self._objective
+        return np.asarray(rows[..., : objective.factors] * np.float32(objective.scale**0.5))
+
     def _factors(self, side: int) -> Array:
-        factors = self._rows[side][:-1, : self._objective.factors] * np.float32(
-            self._objective.scale**0.5
-        )
+        factors = self._factors_in(self._rows[side][:-1])
         if not (shape := self._description["shape"]):
-            return np.asarray(factors)
+            return factors
         whole = np.zeros((shape[side], factors.shape[1]), np.float32)
         whole[self._ids[side].values] = factors
         return whole
@@ -237,11 +239,9 @@ class AlsModel(Model):
             scores[own] = np.einsum(
                 "pf,pf->p", users.take(pairs.users[own], 0), items.take(pairs.items[own], 0)
             )
-        return (
-            scores
-            if self._objective.implicit
-            else self._scaled(scores).clip(*self._description["range"])
-        )
+        if self._objective.implicit:
+            return scores
+        return self._scaled(scores).clip(*self._description["range"])
 
     def _best(self, users: Array, n: int, exclude_seen: bool) -> tuple[Array, Array]:
         barred = Barred(
@@ -275,15 +275,14 @@ class AlsModel(Model):
         seen, repeats = np.unique(places[known].astype(np.uint32), return_inverse=True)
         if not len(seen):
             return self._rows[USERS][-1:], seen
-        merged = np.bincount(repeats, given[known]) / (
-            1 if objective.implicit else np.bincount(repeats)
-        )
+        merged = np.bincount(repeats, given[known])
+        if not objective.implicit:  # Repeated ratings average.
+            merged /= np.bincount(repeats)
         entries = (np.array([0, len(seen)]), seen, objective.terms(merged))
         row = objective.blank_rows(USERS, 1)
         steps = 2 * objective.width
-        if not math.isfinite(
-            objective.solve(USERS, entries, self._rows[ITEMS], self._gram, steps, row)
-        ):
+        loss = objective.solve(USERS, entries, self._rows[ITEMS], self._gram, steps, row)
+        if not math.isfinite(loss):
             raise InputError(f"the values are too large: they reach {np.abs(given).max():g}")
         return row, seen
 
@@ -291,11 +290,10 @@ class AlsModel(Model):
 def _listed(ids: Any) -> Any:
     if np.isscalar(ids):
         return [ids]
-    each = (
-        np.asarray(ids)
-        if hasattr(ids, "__array__")
-        else np.array(list(ids) if isinstance(ids, Iterable) else ids, object)
-    )
+    if hasattr(ids, "__array__"):
+        each = np.asarray(ids)
+    else:
+        each = np.array(list(ids) if isinstance(ids, Iterable) else ids, object)
     if each.ndim > 1 or ids is None:
         raise InputError(f"expected an id or a list of ids; got {reprlib.repr(ids)}")
     return np.atleast_1d(each)

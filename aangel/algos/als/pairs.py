@@ -10,11 +10,12 @@ from aangel.algos.als.objective import ITEMS, USERS
 from aangel.algos.labels import as_numbers
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.batches import Feed, Wanted
+from aangel.data.batches import Feed, Scored, Wanted
+from aangel.data.guess import Tables
 from aangel.data.matrix import is_sparse
 from aangel.data.options import ReadingOptions
 from aangel.data.ratings import is_listed, open_ratings, rating_schema
-from aangel.data.schema import LABEL, NUMBER
+from aangel.data.schema import LABEL, NUMBER, Schema
 
 
 class Pairs(NamedTuple):
@@ -60,14 +61,17 @@ def _of_table(
     schema, order = rating_schema(source, [None] * len(columns), columns)
     known = [each.keys(schema, place) for each, place in zip(ids, order, strict=True)]
     wanted = Wanted(options, NUMBER if schema.having(LABEL) else None, ids=True)
-    for keys, values, carried in Feed(schema, None, 0, None, 1).map_tables(
-        lambda rows: rows.ids, source, wanted
-    ):
+    for keys, values, carried in _keys_of(source, schema, wanted):
         users, items = (
             own.find(keys[place::2].copy()).clip(max=len(own)).astype(np.intp)
             for own, place in zip(known, order, strict=True)
         )
         yield Pairs(users, items, values, carried)
+
+
+def _keys_of(source: Tables, schema: Schema, wanted: Wanted) -> Iterator[Scored[Array]]:
+    feed = Feed(schema, width=None, span=0, form=None, raw_rows=1)
+    return feed.map_tables(lambda rows: rows.ids, source, wanted)
 
 
 def read_users(
@@ -78,7 +82,5 @@ def read_users(
     schema, _ = rating_schema(source, [None], columns[:1])
     known, name = ids.keys(schema, 0), schema.features[0].name
     wanted = Wanted(ReadingOptions(id=[name]), ids=True)
-    for keys, _, carried in Feed(schema, None, 0, None, 1).map_tables(
-        lambda rows: rows.ids, source, wanted
-    ):
+    for keys, _, carried in _keys_of(source, schema, wanted):
         yield np.array(carried[name], object), known.find(keys).clip(max=len(known)).astype(np.intp)

@@ -117,7 +117,8 @@ class Factorisation:
                 (np.array(each.own.keys), await table.pull(each.own)) for each in blocks.skim()
             ]
         found["seen"] = [
-            (*map(np.array, (*block[:2], others.keys)),) for _, block, others in self._sides[USERS]
+            (np.array(block.starts), np.array(block.columns), np.array(others.keys))
+            for _, block, others in self._sides[USERS]
         ]
         return found
 
@@ -143,10 +144,8 @@ class Factorisation:
                 entries = (block.starts[done : stop + 1], block.columns, block.values)
                 work = objective.width * (block.starts[stop] - block.starts[done])
                 arguments: Any = (side, entries, others.values, pulling, _STEPS, rows[done:stop])
-                loss, done = (
-                    loss + await worker.compute(objective.solve, *arguments, work=work),
-                    stop,
-                )
+                loss += await worker.compute(objective.solve, *arguments, work=work)
+                done = stop
             if self._warm:
                 await worker.compute(self._warm.hold_back, side, place, rows, work=rows.size)
             gram += await worker.compute(objective.gram, rows, work=rows.size)

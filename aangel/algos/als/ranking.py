@@ -1,6 +1,5 @@
 """Each query's best items, and how good such lists are."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -44,13 +43,8 @@ class Catalogue:
             rank(0)
         else:
             with one_blas_thread():
-                _finish(in_order(rank, range(0, len(queries), step)))
+                list(in_order(rank, range(0, len(queries), step)))
         return places, scores
-
-
-def _finish(work: Iterator[None]) -> None:
-    for _ in work:
-        pass
 
 
 def ranking_metrics(owners: Array, wanted: Array, places: Array, scores: Array) -> dict[str, float]:

@@ -95,9 +95,8 @@ class Centres:
             shares = np.zeros((len(known), self.width), np.float32)
             np.add.at(shares, (features, centres[own] - first), values[own])
             if self._worker.rank == 0:
-                shares[: len(self._layout.means), : self.count - first] -= self._layout.means[
-                    :, None
-                ]
+                means = self._layout.means
+                shares[: len(means), : self.count - first] -= means[:, None]
             await self._shares.push(known.keys, shares, clock=True, copy=False)
             await self._settle(first, np.zeros(self.room))
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,15 @@ from aangel.program import Outcome
 
 R = TypeVar("R")
 _KEPT_PANEL_BYTES, _BATCH_ROWS, _MOST_COLUMNS = 1 << 28, 1 << 13, 1 << 25
+
+
+class _Prepared(NamedTuple):
+    layout: Layout
+    centres: Points
+    whole: Panel | None
+    """None if the features are too many for one panel. They are then numbered for each batch."""
+    feed: Feed
+    encoding: Encoding | None
 
 
 class KMeansModel(Model):
@@ -48,11 +57,9 @@ class KMeansModel(Model):
         use."""
         plain = not self.schema or self.schema.is_plain
         span = self.width or int(self._rows.ids.max(initial=0)) + 1
-        return (
-            np.arange(span, dtype=np.uint64)
-            if plain and span <= _MOST_COLUMNS
-            else np.unique(self._rows.ids)
-        )
+        if plain and span <= _MOST_COLUMNS:
+            return np.arange(span, dtype=np.uint64)
+        return np.unique(self._rows.ids)
 
     @property
     def feature_names_(self) -> list[str]:
@@ -129,8 +136,7 @@ class KMeansModel(Model):
         return Layout(self._arrays["dense_ids"], self._arrays["means"])
 
     @functools.cached_property
-    def _prepared(self) -> tuple[Layout, Points, Panel | None, Feed, Encoding | None]:
-        """Too many features for one panel are numbered anew for each batch."""
+    def _prepared(self) -> _Prepared:
         layout, panel = self._new_layout(), None
         centres = layout.points(self._rows, learn=True)
         if 4 * padded(centres.height) * len(layout.known) <= _KEPT_PANEL_BYTES:
@@ -138,7 +144,7 @@ class KMeansModel(Model):
             panel.hold(0, centres)
         span = int(self._rows.ids.max(initial=0)) + 1
         feed = Feed(self.schema, self.width, span, self.form, _BATCH_ROWS)
-        return layout, centres, panel, feed, Encoding(self.schema) if self.schema else None
+        return _Prepared(layout, centres, panel, feed, self.schema and Encoding(self.schema))
 
     def _map(
         self, function: Callable[[Points, Iterable[Panel]], R], features: Any, wanted: Wanted

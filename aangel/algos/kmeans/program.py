@@ -82,7 +82,8 @@ class Clustering:
             if self._options.batch_size:  # So that any run of rows is a fair sample.
                 order = worker.random(0, place).permutation(points.height)
                 points, numbers = points.take(order), numbers[order]
-            self._numbers += [np.array(numbers)] * arguments["in_memory"]
+            if arguments["in_memory"]:
+                self._numbers.append(np.array(numbers))
             return points
 
         self.layout = await Layout.of_sample(worker, await self._compute(rows_of, 0))

@@ -201,11 +201,9 @@ async def collect(
         description = outcome.results[0]["description"]
         keys = np.concatenate([part[0] for part in parts])
         counts = Counts.joined([Counts(*part[1:]) for part in parts])
-        words = (
-            dict(zip(initial._keys.tolist(), initial._words.tolist(), strict=True))
-            if isinstance(initial, LdaModel) and "words_text" in initial._arrays
-            else {}
-        )
+        words: dict[int, str] = {}
+        if isinstance(initial, LdaModel) and "words_text" in initial.arrays:
+            words.update(zip(initial._keys.tolist(), initial._words.tolist(), strict=True))
         if description["text"]:
             spelled = merged_vocabulary(outcome, None, keys)
             words |= zip(
@@ -218,8 +216,8 @@ async def collect(
         )
         order = (texts if description["text"] else keys).argsort()
         arrays = {"keys": keys[order], **counts.take(order)._asdict()}
-        return LdaModel(
-            description, arrays | (vocabulary.packed_texts(texts[order], "words") if words else {})
-        )
+        if words:
+            arrays |= vocabulary.packed_texts(texts[order], "words")
+        return LdaModel(description, arrays)
 
     return await outcome.compute(assemble)

@@ -76,7 +76,9 @@ class Sampling:
         self._slices = await corpus.sliced(self._documents, slices, rotation.slices)
         for own_keys, cells in earlier:
             await self._push(own_keys, Counts(np.arange(len(cells) + 1), cells))
-        self._earlier_likelihood = await self._words_likelihood(end_clock=True)
+        await self._table.clock()
+        await self._sizes.clock()
+        self._earlier_likelihood = await self._words_likelihood()
         await self._assign_at_random()
         summary = (
             f"read {data.rows:,} documents with {self._tokens:,} tokens of {self._words:,} words"
@@ -111,11 +113,8 @@ class Sampling:
         worker, topics = self._worker, self.options.n_topics
         group_size = min(worker.lanes, self.options.group_size or _LARGEST_GROUP)
         # Counts must add up, and a group's members must stay within a bound of each other.
-        sync = (
-            worker.sync
-            if worker.sync == "bsp" or (worker.sync, group_size) == ("asp", 1)
-            else "ssp"
-        )
+        allowed = worker.sync == "bsp" or (worker.sync == "asp" and group_size == 1)
+        sync = worker.sync if allowed else "ssp"
         self._table = await worker.count_table(WORD_TOPICS, topics, "words", sync=sync)
         self._sizes = await worker.dense_table("topic sizes", (1, topics), np.int64, sync=sync)
         least = -(-self._tokens // (worker.lanes * _TOKENS_PER_SLICE))
@@ -181,21 +180,18 @@ class Sampling:
         before = np.arange(lengths.max())
         denominators = np.append(0, np.log(before + count * alpha).cumsum())[lengths].sum()
         room = np.zeros(count, np.int32)
-        return sampler.documents_likelihood(
-            self._documents, self.topics, np.log(before + alpha), room
-        ) - float(denominators)
+        logs = np.log(before + alpha)
+        numerators = sampler.documents_likelihood(self._documents, self.topics, logs, room)
+        return numerators - float(denominators)
 
-    async def _words_likelihood(self, end_clock: bool = False) -> float:
+    async def _words_likelihood(self) -> float:
         """Of the words, given all tokens' topics. A collective."""
-        for table in (self._table, self._sizes) if end_clock else ():
-            await table.clock()
         eta, cells = self.options.eta, Counter[int]()
         for counts, times in await self._table.run(counts_of_counts):
             cells.update(dict(zip(counts.tolist(), times.tolist(), strict=True)))
         sizes, prior = (await self._sizes.pull())[0].tolist(), eta * self._words
-        await (
-            self._worker.barrier()
-        )  # Under SSP, a lane that went on would change what others read.
+        # Under SSP, a lane that went on would change what others read.
+        await self._worker.barrier()
         terms = [
             times * (math.lgamma(count + eta) - math.lgamma(eta)) for count, times in cells.items()
         ]

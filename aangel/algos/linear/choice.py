@@ -25,9 +25,10 @@ def choose_optimizer(options: LinearOptions, scaling: Scaling, targets: Targets,
     if options.optimizer:
         return options.optimizer
     dense = 2 * len(scaling.centres) >= scaling.features
-    most = (
-        _NEWTON_WEIGHTS // 2 if outputs > 1 else _NEWTON_DENSE_WEIGHTS if dense else _NEWTON_WEIGHTS
-    )
+    if outputs > 1:
+        most = _NEWTON_WEIGHTS // 2
+    else:
+        most = _NEWTON_DENSE_WEIGHTS if dense else _NEWTON_WEIGHTS
     affordable = weights <= most or (dense and targets.rows * weights <= _CHEAP_PASS)
     binary = scaling.shared is None
     if options.tol is None and (options.wants_online or warm or binary or not affordable):

@@ -90,13 +90,10 @@ class Newton:
         """For each batch, the places of its keys and the leverages of its rows."""
         for batch in batches:
             # A key whose values were all missing has no entries, so any place will do for it.
-            places = np.append(self._keys.searchsorted(batch.keys.keys), len(keys)).astype(
-                np.uint32
-            )
-            work = len(batch.block.columns)
-            await self._aids.append(
-                (places, await worker.compute(leverages_of, batch, rarity[places[:-1]], work=work))
-            )
+            known = self._keys.searchsorted(batch.keys.keys)
+            places, work = np.append(known, len(keys)).astype(np.uint32), len(batch.block.columns)
+            leverages = await worker.compute(leverages_of, batch, rarity[known], work=work)
+            await self._aids.append((places, leverages))
             self._entries += work
         return np.vstack([weights[order], problem.first_intercepts()])
 

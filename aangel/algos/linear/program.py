@@ -4,7 +4,6 @@ import contextlib
 import math
 from typing import Any
 
-from aangel.algos.linear import newton
 from aangel.algos.linear.admm import Admm
 from aangel.algos.linear.batch import Batch
 from aangel.algos.linear.choice import choose_optimizer
@@ -12,6 +11,7 @@ from aangel.algos.linear.descent import Descent
 from aangel.algos.linear.lbfgs import Lbfgs
 from aangel.algos.linear.loading import Loaded, load
 from aangel.algos.linear.memory import Memory
+from aangel.algos.linear.newton import Newton
 from aangel.algos.linear.options import BATCH_SOLVERS, OPTIONS
 from aangel.algos.linear.problem import Objective, Problem, Solver
 from aangel.algos.linear.rare import drop_rare
@@ -58,18 +58,17 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         "best_iteration": history.best,
         "optimizer": optimizer,
     }
+    intercepts, squares = kept["intercepts"].T
     description["memory"] |= {
         "shared": scaling.shared,
         "squared_length": scaling.squared_length,
-        "intercept_squares": kept["intercepts"][:, 1].tolist()
-        if kept["intercepts"][:, 1].any()
-        else None,
+        "intercept_squares": squares.tolist() if squares.any() else None,
     }
     return {
         "description": description,
         "vocabulary": vocabulary,
         "tables": [kept["table"], scaling.traits.name],
-        "intercepts": kept["intercepts"][:, 0] * targets.scale + targets.centre,
+        "intercepts": intercepts * targets.scale + targets.centre,
         "fill_ids": scaling.centred_keys,
         "fills": scaling.centres,
     }
@@ -109,6 +108,6 @@ async def _run_rounds(
 def _solver(optimizer: str, problem: Problem, loaded: Loaded) -> Solver:
     if optimizer not in BATCH_SOLVERS:
         return Descent(problem, loaded.epochs, in_step=bool(loaded.held_out))
-    solvers: dict[str, Any] = {"newton": newton.Newton, "lbfgs": Lbfgs, "admm": Admm}
+    solvers: dict[str, Any] = {"newton": Newton, "lbfgs": Lbfgs, "admm": Admm}
     solver: Solver = solvers[optimizer](problem)
     return solver

@@ -45,9 +45,8 @@ async def standardise(
 ) -> Scaling:
     """Learn from the `training` batches of all lanes, and standardise both lists in place."""
     earlier = memory.facts if memory else {}
-    valued = any(len(batch.block.values) for batch in training.skim()) or bool(
-        earlier.get("shared")
-    )
+    has_values = any(len(batch.block.values) for batch in training.skim())
+    valued = has_values or bool(earlier.get("shared"))
     binary = not await worker.reduce(valued, "max")
     shape = (1, "float32") if binary else (4, "float64")
     statistics = await worker.table("statistics", *shape, sync="bsp")
