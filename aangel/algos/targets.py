@@ -19,7 +19,7 @@ from aangel.program import Dataset, IndexedBlock, NumberedRows, Stored, Worker
 _SAMPLED_LABELS = 20_000
 _LARGEST_LABEL = float(np.finfo(np.float32).max)
 MAD_TO_DEVIATION = 1.4826
-"""The standard deviation of normal values, for each unit of their median distance from the middle."""
+"""The standard deviation of normal values over their median absolute deviation."""
 TRAINING, VALIDATION = "the training data", "the validation data"
 
 

@@ -241,7 +241,7 @@ class AlsModel(Model):
             )
         if self._objective.implicit:
             return scores
-        return self._scaled(scores).clip(*self._description["range"])
+        return np.asarray(self._scaled(scores).clip(*self._description["range"]))
 
     def _best(self, users: Array, n: int, exclude_seen: bool) -> tuple[Array, Array]:
         barred = Barred(
@@ -275,9 +275,9 @@ class AlsModel(Model):
         seen, repeats = np.unique(places[known].astype(np.uint32), return_inverse=True)
         if not len(seen):
             return self._rows[USERS][-1:], seen
-        merged = np.bincount(repeats, given[known])
+        merged: Array = np.bincount(repeats, given[known])
         if not objective.implicit:  # Repeated ratings average.
-            merged /= np.bincount(repeats)
+            merged = merged / np.bincount(repeats)
         entries = (np.array([0, len(seen)]), seen, objective.terms(merged))
         row = objective.blank_rows(USERS, 1)
         steps = 2 * objective.width

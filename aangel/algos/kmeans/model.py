@@ -144,7 +144,8 @@ class KMeansModel(Model):
             panel.hold(0, centres)
         span = int(self._rows.ids.max(initial=0)) + 1
         feed = Feed(self.schema, self.width, span, self.form, _BATCH_ROWS)
-        return _Prepared(layout, centres, panel, feed, self.schema and Encoding(self.schema))
+        encoding = Encoding(self.schema) if self.schema else None
+        return _Prepared(layout, centres, panel, feed, encoding)
 
     def _map(
         self, function: Callable[[Points, Iterable[Panel]], R], features: Any, wanted: Wanted

@@ -162,7 +162,7 @@ class Booster:
 
     async def _base(self) -> Array:
         job = self._job
-        if self.loss == "poisson" and await job.team.total(int((job.labels < 0).sum())):
+        if self.loss == "poisson" and await job.team.total(int((job.labels < 0).sum())) > 0:
             raise InputError("the Poisson loss needs labels of at least 0")
         if self.loss in ("huber", "quantile"):
             centre = await self._robust_centre()
