@@ -1,12 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+DEMO := build/demo
 
 .PHONY: demo test engines lint soak bench docs clean
 
-demo: .venv/base
-	$(BIN)/python examples/make_clicks.py build/demo
-	$(BIN)/aangel train logistic build/demo/train.svm --model build/demo/model --workers 2 --servers 2
-	$(BIN)/aangel evaluate build/demo/model build/demo/test.svm
+demo: .venv/base $(DEMO)/flights-test.csv
+	$(BIN)/aangel train gbdt $(DEMO)/flights-train.csv --label late --valid $(DEMO)/flights-test.csv \
+		--n-estimators 300 --workers 2 --servers 2 --model $(DEMO)/flights.model
+	$(BIN)/aangel evaluate $(DEMO)/flights.model $(DEMO)/flights-test.csv
+	@echo "report   $(abspath $(DEMO))/flights.model.html"
+
+$(DEMO)/flights-test.csv: | .venv/base
+	$(BIN)/python examples/make_flights.py $(DEMO)
 
 # Without this variable, scikit-learn skips one of its estimator checks.
 test: .venv/test

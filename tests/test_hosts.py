@@ -16,7 +16,16 @@ import pytest
 import aangel
 from tests.hosts import Hosts, unavailable
 from tests.planted_table import visits
-from tests.support import AANGEL, ROOT, coin_flips, sparse_features, wait_until, write_libsvm
+from tests.support import (
+    AANGEL,
+    ROOT,
+    coin_flips,
+    sparse_features,
+    succeed,
+    wait_until,
+    write_libsvm,
+)
+from tests.test_batch_prediction import read_parts
 
 EPOCHS = 150
 
@@ -130,6 +139,32 @@ def test_a_stopped_client_leaves_nothing_on_the_hosts(hosts, stop):
         assert not any("PRIVATE KEY" in each for each in commands)
         (os.killpg if stop == signal.SIGINT else os.kill)(client.pid, stop)
         assert "Traceback" not in client.stderr.read()
+
+
+def test_the_dashboard_is_on_the_clients_machine_and_sees_every_host(hosts):
+    words = training(hosts, epochs=10**9)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as client:
+        try:
+            while not (line := client.stderr.readline()).startswith("dashboard at "):
+                assert line
+            script = "import sys, tests.watched as w; print(w.Watched(sys.argv[1]).get('/status'))"
+            visit = hosts.inside("client", sys.executable, "-c", script, line.split()[-1])
+
+            def busy_servers():
+                status = json.loads(subprocess.check_output(visit, cwd=ROOT))
+                return [server["name"] for server in status["servers"] if server["keys"]]
+
+            assert wait_until(busy_servers, 60) == ["server 0", "server 1", "server 2"]
+        finally:
+            client.terminate()
+
+
+def test_hosts_predict_with_no_shared_disk(hosts):
+    model, output = hosts.private / "scoring", hosts.private / "parts"
+    aangel.LogisticRegression().fit(hosts.data).save(model)
+    words = ("predict", model, hosts.hidden, "--output", output, "--weights", "servers")
+    subprocess.run(hosts.aangel(*words), check=True)
+    assert read_parts(output) == succeed("predict", model, hosts.hidden)
 
 
 def test_one_host_listens_only_to_itself(hosts):

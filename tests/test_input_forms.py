@@ -335,3 +335,11 @@ def test_periods_in_parquet_before_pandas_is_imported(tmp_path):
     frame.to_parquet(data := tmp_path / "data")
     subprocess.run([*AANGEL, "train", "logistic", data, "--model", tmp_path / "m"], check=True)
     assert {"month=2025-01", "month=2025-02"} <= set(aangel.load(tmp_path / "m").feature_names_)
+
+
+def test_a_table_without_a_header_keeps_the_columns_whose_weights_are_zero(tmp_path):
+    x = np.random.default_rng(0).normal(size=(500, 4)).astype(np.float32)
+    model = aangel.LinearRegression(l1=0.2).fit(write_libsvm(tmp_path / "a", x, x[:, :3].sum(1)))
+    assert model.coef_.tolist()[3:] in ([], [0])
+    np.savetxt(tmp_path / "b.csv", x, delimiter=",")
+    assert model.predict(tmp_path / "b.csv") == pytest.approx(model.predict(x), abs=1e-5)

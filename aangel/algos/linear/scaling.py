@@ -64,18 +64,26 @@ async def standardise(
             filled = batch.block._replace(values=np.nan_to_num(batch.block.values))
             await held_out.replace(place, batch._replace(block=filled))
     else:
-        shared = earlier.get("shared") or (math.exp(logs / entries) if entries else 1.0)
+        shared = earlier.get("shared") or (_steady(math.exp(logs / entries)) if entries else 1.0)
         remeasured = await _remeasure(worker, training, *_by_key(*doubtful))
         frozen = [earlier.get("centred_keys", _NO_KEYS), earlier.get("centres", _NO_NUMBERS)]
         parts = await statistics.run(write_traits, traits, rows, shared, frozen, remeasured)
         lengths, *centred = zip(*parts, strict=True)
-        scaling = Scaling(traits, int(features), 1 + sum(lengths), shared, *_by_key(*centred))
+        scaling = Scaling(
+            traits, int(features), _steady(1 + sum(lengths)), shared, *_by_key(*centred)
+        )
         await _standardise_all(worker, scaling, training)
         await _standardise_all(worker, scaling, held_out)
     if not memory:
         return scaling
     lengths = (scaling.squared_length, earlier["squared_length"])
     return scaling._replace(squared_length=float(np.average(lengths, weights=(rows, memory.rows))))
+
+
+def _steady(value: float) -> float:
+    """Rounded, as a server adds its keys up in the order in which lanes brought them."""
+    fraction, exponent = math.frexp(value)
+    return math.ldexp(float(np.float32(fraction)), exponent)
 
 
 def _by_key(key_lists: Any, value_lists: Any) -> tuple[Array, Array]:
