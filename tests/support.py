@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import sys
 import time
 from pathlib import Path
@@ -24,6 +25,8 @@ class Run(NamedTuple):
     status: int
     out: str
     err: str
+    dashboard: str
+    """Its line, which `err` lacks."""
 
 
 def command(*words) -> Run:
@@ -32,7 +35,8 @@ def command(*words) -> Run:
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = cli.run([str(word) for word in words])
     out.seek(0)
-    return Run(status, out.read(), err.getvalue())
+    dashboard, rest = re.fullmatch(r"(dashboard at \S+\n|)(.*)", err.getvalue(), re.S).groups()
+    return Run(status, out.read(), rest, dashboard)
 
 
 def succeed(*words) -> str:

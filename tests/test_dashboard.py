@@ -98,13 +98,13 @@ def test_it_is_on_loopback_behind_its_token_and_only_reads(tmp_path):
 def test_a_command_prints_the_address_first_and_saves_a_report(rows, tmp_path, monkeypatch):
     monkeypatch.setenv("AANGEL_DASHBOARD_TOKEN", "mine")
     run = command("train", "gbdt", rows, "--valid", rows, "--model", tmp_path / "m")
-    assert run.err.startswith("dashboard at http://127.0.0.1:") and "token=mine\n" in run.err
+    assert run.dashboard.startswith("dashboard at http://127.0.0.1:") and "=mine\n" in run.dashboard
     saved = saved_status(tmp_path / "m.html")
     assert saved["rounds"] == aangel.load(tmp_path / "m").history_
     assert saved["data"][0] == "read 300 rows with 4 features"
     assert lanes_of(saved)[0]["step"] == 100
     quiet = ("--dashboard", "off", "--report", "off")
-    assert "dashboard" not in command("train", "svm", rows, "--model", tmp_path / "n", *quiet).err
+    assert not command("train", "svm", rows, "--model", tmp_path / "n", *quiet).dashboard
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m", "m.html", "n", "rows.svm"]
 
 

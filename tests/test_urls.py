@@ -91,7 +91,9 @@ def test_every_command_takes_a_model_at_a_url(data, folder, tmp_path_factory):
     assert succeed("evaluate", url, data) == succeed("evaluate", local, data)
     succeed("predict", url, data, "--output", f"{folder}/out.csv")
     predictions = succeed("predict", local, data).encode()
-    assert contents(folder) == {"model": local.read_bytes(), "out.csv": predictions}
+    found = contents(folder)
+    assert found.pop("model.html").startswith(b"<!doctype html>")
+    assert found == {"model": local.read_bytes(), "out.csv": predictions}
 
 
 def test_a_failure_while_writing_leaves_the_earlier_file(data, model, folder, tmp_path_factory):
@@ -299,7 +301,7 @@ def test_a_killed_server_resumes_from_s3_to_the_same_bits(
     Training("logistic", data, **options).wait()
     assert fingerprint(aangel.load(f"{prefix}/model")) == fingerprint(unbroken)
     assert kinds("restart")[0]["step"] > 0 and not kinds("warning")
-    assert written_by_client == {"lanes"} and list(contents(prefix)) == ["model"]
+    assert written_by_client == {"lanes"} and list(contents(prefix)) == ["model", "model.html"]
 
 
 def test_a_killed_client_is_resumed_on_other_servers(data, prefix):

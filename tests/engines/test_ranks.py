@@ -89,5 +89,10 @@ def test_the_sbatch_example(daemons, data):
     done = subprocess.run(sbatch, cwd=data.parent, env=os.environ | environment, timeout=120)
     assert done.returncode == 0, data.with_name("log").read_text()
     assert_as_on(2, data)
-    assert sorted(each.name for each in data.parent.iterdir()) == ["data.csv", "log", "model"]
+    assert sorted(each.name for each in data.parent.iterdir()) == [
+        "data.csv",
+        "log",
+        "model",
+        "model.html",
+    ]
     wait_until(lambda: not our_processes())
