@@ -195,3 +195,13 @@ def test_a_file_as_pandas_saves_it(tmp_path, names, index):
     frame.to_csv(tmp_path / "points.csv", index=index)
     saved, direct = (aangel.KMeans(n_clusters=3).fit(x) for x in (tmp_path / "points.csv", frame))
     assert np.allclose(saved.cluster_centers_, direct.cluster_centers_)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_one_row_at_a_time_gives_the_batchs_clusters(dtype):
+    x = np.random.default_rng(0).normal(3, 1, (300, 5)).astype(dtype)
+    model = aangel.KMeans(n_clusters=20).fit(x).model_
+    x[::7, 2] = np.nan
+    assert [model.predict(row[None]).item() for row in x] == model.predict(x).tolist()
+    with pytest.raises(aangel.InputError):
+        model.predict(np.full((1, 5), np.inf, dtype))

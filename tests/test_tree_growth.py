@@ -240,7 +240,7 @@ def test_poisson_finds_means_and_huber_ignores_outliers():
 
 
 def test_of_equal_columns_the_first_wins_however_they_are_grouped(monkeypatch):
-    monkeypatch.setattr("aangel.algos.trees.columns._ENTRIES_PER_GROUP", 20)
+    monkeypatch.setattr("aangel.algos.trees.preparation._ENTRIES_PER_GROUP", 20)
     for seed in range(60):
         random = np.random.default_rng(seed)
         x = sparse_features(random, 200, 1, 0.1).toarray().repeat(6, axis=1)

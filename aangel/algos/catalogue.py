@@ -28,6 +28,8 @@ class Algorithm(NamedTuple):
     """Whether it takes features as they are: infinite ones too, and none derived."""
     takes: str = "labelled"
     """Or points, ratings or documents."""
+    entries_per_lane_thread: int = 0
+    """If given, one lane with several threads suits a table better than a lane for each."""
 
     @property
     def summary(self) -> str:
@@ -43,7 +45,14 @@ _LINEAR = ("linear.program.train", "linear.export.collect", "linear.model.Linear
 _TREES = ("trees.model.collect", "trees.model.TreeModel")
 ALGORITHMS = {
     **{name: Algorithm(options, *_LINEAR) for name, options in LINEAR.items()},
-    "gbdt": Algorithm(TREES["gbdt"], "trees.boosting.train", *_TREES, 1_000_000, raw=True),
+    "gbdt": Algorithm(
+        TREES["gbdt"],
+        "trees.boosting.train",
+        *_TREES,
+        1_000_000,
+        raw=True,
+        entries_per_lane_thread=600_000,
+    ),
     "forest": Algorithm(TREES["forest"], "trees.bagging.train", *_TREES, 10_000, raw=True),
     "tree": Algorithm(TREES["tree"], "trees.bagging.train", *_TREES, 1_000_000, raw=True),
     "kmeans": Algorithm(

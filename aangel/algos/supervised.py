@@ -1,6 +1,5 @@
 """Options and the stopping rule that supervised algorithms share."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +11,6 @@ from aangel.base.options import Option, declare, integer, real, switch
 from aangel.program import JobOptions
 
 
-@dataclasses.dataclass(frozen=True)
 class SupervisedOptions(JobOptions):
     drop_missing_labels: bool = switch("Skip rows whose label is missing")
 

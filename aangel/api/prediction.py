@@ -1,6 +1,5 @@
 """One job of batch prediction on a cluster, checked and ready to run."""
 
-import dataclasses
 import secrets
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +28,6 @@ from aangel.program.part_folder import PartFolder
 _OF_JOBS = JobOptions.declared()
 
 
-@dataclasses.dataclass(frozen=True)
 class PredictionOptions(WatchOptions, ReadingOptions):
     threads: int | None = declare(_OF_JOBS["threads"])
     weights: str = choice(

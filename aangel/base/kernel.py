@@ -9,6 +9,7 @@ process links that file and never imports numba, which would cost half a second.
 """
 
 import ctypes
+import functools
 import inspect
 import itertools
 import struct
@@ -70,6 +71,17 @@ class Kernel:
         }
 
     def __call__(self, *arguments: Any) -> Any:
+        entry, words = self._checked(arguments)
+        return entry(words)
+
+    def bound(self, *arguments: Any) -> Callable[[], Any]:
+        """The call with these arguments, which are checked only now."""
+        entry, words = self._checked(arguments)
+        call = functools.partial(entry, words)
+        vars(call)["arguments"] = arguments  # The words only have their addresses.
+        return call
+
+    def _checked(self, arguments: tuple[Any, ...]) -> tuple[Callable[[bytes], Any], bytes]:
         words = list(arguments)
         dtypes = []
         for place, ndim in self._arrays:
@@ -84,7 +96,7 @@ class Kernel:
         entry = self.entries.get(tuple(dtypes))
         if entry is None:
             raise TypeError(f"{self.function.__name__} does not take arrays of {dtypes}")
-        return entry(self._pack(*words))
+        return entry, self._pack(*words)
 
 
 def kernel(function: Callable[P, R]) -> Callable[P, R]:

@@ -6,7 +6,7 @@ import numbers
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, ClassVar, Self, dataclass_transform
 
 from aangel.base.errors import InputError, suggestion
 
@@ -126,9 +126,10 @@ def switch(meaning: str, default: bool | None = False, **details: Any) -> Any:
     return declare(Option(meaning, "True or False", accept, bool, default=default, **details))
 
 
-@dataclasses.dataclass(frozen=True)
-class Options:
+class Declared:
     """Subclasses are dataclasses whose fields come from the functions above."""
+
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
@@ -141,6 +142,27 @@ class Options:
             if name not in declared:
                 raise InputError(f"unknown option {name}{suggestion(name, declared)}")
         return cls(**{name: declared[name].check(name, value) for name, value in values.items()})
+
+
+@dataclass_transform(kw_only_default=True)
+class Options(Declared):
+    """Subclasses become dataclasses by themselves.
+
+    They share these methods, as generating their own would slow the start of every command.
+    """
+
+    def __init_subclass__(cls) -> None:
+        dataclasses.dataclass(cls, init=False, repr=False, eq=False)
+
+    def __init__(self, **values: Any) -> None:
+        defaults = {name: field.default for name, field in self.__dataclass_fields__.items()}
+        for name in values.keys() - defaults.keys():
+            raise InputError(f"unknown option {name}{suggestion(name, defaults)}")
+        vars(self).update(defaults | values)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """Refuse what is wrong only in combination."""
 
     def as_dict(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -4,11 +4,13 @@ import asyncio
 import contextlib
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent import futures
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar, TypeVarTuple
 
+T = TypeVar("T")
 R = TypeVar("R")
 Arguments = TypeVarTuple("Arguments")
 
@@ -72,6 +74,25 @@ class Compute:
         if work < SMALL_WORK:
             return function(*arguments)
         return await self.submit(function, *arguments)
+
+    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+        """Like `map`, for a function that is already on a thread: idle threads help it.
+
+        It takes back whatever no other thread has begun, so it never waits for a busy pool.
+        """
+        if len(items) < 2 or not self._executor:
+            return [function(item) for item in items]
+        offers = [self._executor.submit(function, item) for item in items[1:]]
+        try:
+            first = function(items[0])
+            own = {at: function(items[at]) for at, offer in enumerate(offers, 1) if offer.cancel()}
+        except BaseException:
+            futures.wait([offer for offer in offers if not offer.cancel()])
+            raise
+        return [
+            first,
+            *(own[at] if at in own else each.result() for at, each in enumerate(offers, 1)),
+        ]
 
     async def to_the_end(self, function: Callable[..., R], *arguments: Any) -> R:
         """Like a call, but cancellation waits for the function, so nothing is left half done."""

@@ -115,10 +115,11 @@ def _wanted(rows: Rows, labelled_only: bool) -> Array:
     return weighed & ~np.isnan(rows.labels) if labelled_only else weighed
 
 
-def tidied(rows: Rows, labelled_only: bool, may_repeat: bool) -> tuple[Rows, Array]:
-    """A copy of the rows that count, in which none repeats an id, and which of them those were."""
+def tidied(rows: Rows, labelled_only: bool, may_repeat: bool, copy: bool) -> tuple[Rows, Array]:
+    """The rows that count, in which none repeats an id, and which of them those were."""
     chosen = _wanted(rows, labelled_only)
-    rows = chosen_rows(rows._replace(ids=rows.ids.astype(narrowest(rows.ids), copy=False)), chosen)
+    rows = rows._replace(ids=rows.ids.astype(narrowest(rows.ids), copy=False))
+    rows = chosen_rows(rows, chosen) if copy or not chosen.all() else rows
     return without_repeats(rows) if may_repeat else rows, chosen
 
 

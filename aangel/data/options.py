@@ -1,7 +1,6 @@
 """The options that say how to read input, and where to hold it."""
 
 import codecs
-import dataclasses
 from typing import Any
 
 from aangel.base.options import Option, Options, choice, declare, names, size, text
@@ -27,7 +26,6 @@ def _encoding(value: Any) -> str:
     return codecs.lookup(value).name
 
 
-@dataclasses.dataclass(frozen=True)
 class ReadingOptions(Options):
     """For training and prediction alike."""
 
@@ -71,7 +69,6 @@ class ReadingOptions(Options):
     )
 
 
-@dataclasses.dataclass(frozen=True)
 class DataOptions(ReadingOptions):
     """A model keeps what these decide in its schema."""
 
@@ -94,7 +91,6 @@ class DataOptions(ReadingOptions):
     )
 
 
-@dataclasses.dataclass(frozen=True)
 class StorageOptions(Options):
     storage: str = choice("Where parsed rows are held", "hybrid", "memory", "disk")
     memory_limit: int | None = size(

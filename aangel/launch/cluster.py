@@ -1,7 +1,6 @@
 """Clusters: a description of where nodes run, which may be opened to serve many jobs."""
 
 import asyncio
-import dataclasses
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -32,7 +31,6 @@ from aangel.sync.modes import DEFAULT_STALENESS, Sync, mode_name
 T = TypeVar("T")
 
 
-@dataclasses.dataclass(frozen=True)
 class ClusterOptions(Options):
     workers: int | None = integer(
         "Worker processes in all",

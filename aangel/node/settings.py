@@ -1,6 +1,5 @@
 """How a node process is told its place: flags, and for a supervised one lines on standard input."""
 
-import dataclasses
 import re
 from typing import Any
 
@@ -19,7 +18,6 @@ def _port_range(value: Any) -> tuple[int, int]:
     return low, high
 
 
-@dataclasses.dataclass(frozen=True)
 class NetworkOptions(Options):
     node_timeout: float = real(
         "Seconds of silence after which a node is lost", positive=True, default=30.0

@@ -61,6 +61,8 @@ class Dataset(ABC):
     """Set this before `load` to give each of `classes` another number than its place."""
     vocabulary: list[Array] | None = None
     """The spelling of the categories that this lane read."""
+    _lends_rows = True
+    """Whether what a reader returns is a view of memory that has other uses."""
 
     def __init__(self, worker: "Worker", name: str, ask_client: Ask, shelf: Shelf) -> None:
         self._worker, self._name, self._ask_client, self._shelf = worker, name, ask_client, shelf
@@ -127,7 +129,7 @@ class Dataset(ABC):
             starts, stops = spans_of(deal, worker.rank, block, deal.run_starts).T
             lengths = stops - starts
             numbers = np.arange(lengths.sum()) + (stops - lengths.cumsum()).repeat(lengths)
-            rows, chosen = tidied(read(), labelled_only, may_repeat=not self.schema)
+            rows, chosen = tidied(read(), labelled_only, not self.schema, self._lends_rows)
             return NumberedRows(rows, numbers[chosen])
 
         async for read in self._readers(deal, wanted=kept is None):
@@ -158,6 +160,8 @@ def spans_of(deal: Deal, lane: int, block: int, bounds: I64) -> I64:
 
 class MatrixDataset(Dataset):
     """Rows in the client's memory."""
+
+    _lends_rows = False
 
     async def survey(self, described: dict[str, Any]) -> None:
         self.rows, self.entries = described["rows"], described["entries"]

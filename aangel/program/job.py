@@ -1,6 +1,5 @@
 """A job as the client describes it, and what the client has when it ends."""
 
-import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ _LOOPBACK = "127.0.0.1"
 ANY_LOCAL_PORT = f"{_LOOPBACK}:0"
 
 
-@dataclasses.dataclass(frozen=True)
 class RecoveryOptions(Options):
     checkpoint: str | None = text(
         "Where to keep checkpoints, from which the same job resumes",
@@ -49,7 +47,6 @@ def _report_path(value: Any) -> str | bool:
     return False if value in (False, "off") else os.fsdecode(value)
 
 
-@dataclasses.dataclass(frozen=True)
 class WatchOptions(Options):
     dashboard: str | bool | None = declare(
         Option(
@@ -71,7 +68,6 @@ class WatchOptions(Options):
     )
 
 
-@dataclasses.dataclass(frozen=True)
 class JobOptions(WatchOptions, RecoveryOptions, StorageOptions, DataOptions):
     random_state: int | None = integer(
         "Seed for every random choice", least=0, unset="0", flag="--seed"

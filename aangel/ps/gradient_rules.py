@@ -8,7 +8,7 @@ import numpy as np
 from aangel.base.arrays import Array, FloatMatrix
 from aangel.base.errors import InputError
 from aangel.base.kernel import kernel
-from aangel.base.options import Options, real
+from aangel.base.options import Declared, real
 from aangel.ps.rules import Rule
 from aangel.sync import optimizers
 from aangel.sync.optimizers import adam, descend, rescale_shrinkage, shrink
@@ -60,7 +60,7 @@ def _cells(values: Array, change: Array, state: Array) -> tuple[Array, Array, Ar
 
 
 @dataclasses.dataclass(frozen=True)
-class _GradientRule(Rule, Options):
+class _GradientRule(Rule, Declared):
     depth = 3
     integers = False
     learning_rate: float = real("Step size", positive=True, default=0.1)

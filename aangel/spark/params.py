@@ -1,6 +1,5 @@
 """Spark's Params, made from our declarations of options."""
 
-import dataclasses
 from typing import Any
 
 from pyspark.ml.param import Param, Params
@@ -13,7 +12,6 @@ def _column(meaning: str, default: str | None = None) -> Any:
     return text(meaning, "a column name", default=default, unset=None if default else "none")
 
 
-@dataclasses.dataclass(frozen=True)
 class Columns(Options):
     """Named as in pyspark.ml."""
 

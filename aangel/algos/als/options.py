@@ -1,12 +1,9 @@
 """The options of ALS."""
 
-import dataclasses
-
 from aangel.base.options import choice, integer, real, switch, text
 from aangel.program import JobOptions
 
 
-@dataclasses.dataclass(frozen=True)
 class AlsOptions(JobOptions):
     """Recommendations by alternating least squares"""
 

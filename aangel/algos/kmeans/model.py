@@ -1,6 +1,7 @@
 """Fitted centres. Only their values other than zero are held."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -45,6 +46,7 @@ class KMeansModel(Model):
         super().__init__(description, arrays)
         self.sizes_ = arrays["sizes"]
         """The weight of each cluster's training rows."""
+        self._threads = threading.local()
         self.inertia_: float = self.history_[-1]["inertia"]
         self._rows = rows = Rows(arrays["starts"], arrays["ids"], arrays["values"], NO_WEIGHTS)
         require_sound(rows.height == len(self.sizes_) > 0, rows.starts)
@@ -74,6 +76,14 @@ class KMeansModel(Model):
 
     def predict(self, features: Any, **reading: Any) -> Array:
         """The number of each row's nearest centre."""
+        is_floats = type(features) is np.ndarray and features.dtype.kind == "f"
+        if is_floats and features.shape == self._plain_row and not reading:
+            own = vars(self._threads)
+            if "find" not in own:
+                assert self._prepared.whole
+                own["find"] = self._prepared.whole.finder(self._prepared.layout.means)
+            if (centre := own["find"](narrowed(features, False))) is not None:
+                return np.array([centre], np.int32)
         parts = self._map(self._nearest, features, wanted_of(reading))
         return np.concatenate([part.result.centres for part in parts])
 
@@ -131,6 +141,14 @@ class KMeansModel(Model):
         """The cluster, id and value of each that is not 0."""
         clusters = np.arange(self._rows.height, dtype=np.int32).repeat(np.diff(self._rows.starts))
         return [clusters, self._rows.ids, self._rows.values]
+
+    @functools.cached_property
+    def _plain_row(self) -> tuple[int, int] | None:
+        """The shape of one row of an array, if all its columns are dense features."""
+        dense_ids, is_plain = self._arrays["dense_ids"], not self.schema or self.schema.is_plain
+        if is_plain and self.width and np.array_equal(dense_ids, np.arange(self.width)):
+            return (1, self.width) if self._prepared.whole else None
+        return None
 
     def _new_layout(self) -> Layout:
         return Layout(self._arrays["dense_ids"], self._arrays["means"])

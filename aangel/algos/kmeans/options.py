@@ -1,6 +1,5 @@
 """The options of KMeans."""
 
-import dataclasses
 import os
 from typing import Any
 
@@ -22,7 +21,6 @@ def _init(value: Any) -> Any:
     return centres
 
 
-@dataclasses.dataclass(frozen=True)
 class KMeansOptions(JobOptions):
     """KMeans clustering"""
 

@@ -1,13 +1,15 @@
 """Some centres, laid out for the kernels, and each point's nearest."""
 
-from collections.abc import Iterator
-from typing import Any
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, cast
 
 import numpy as np
 
 from aangel.algos.kmeans import kernels
 from aangel.algos.kmeans.points import Points
 from aangel.base.arrays import F32, Array
+from aangel.base.kernel import Kernel
 from aangel.base.simd import WIDTH, aligned_zeros, padded
 
 _BUDGET_BYTES = 1 << 23
@@ -75,15 +77,32 @@ class Panel:
         state = (nearest.reach, nearest.centres, nearest.distances)
         kernels.assign(*self._arguments(points), self.first, *bounded, *state)  # type: ignore[call-arg]
 
+    def finder(self, means: F32) -> Callable[[Array], int | None]:
+        """For one thread: from a row of dense features alone to its nearest centre.
+
+        All arguments are made beforehand, since for one row they cost more than the search. The
+        answer is None if a value is missing or too large.
+        """
+        nothing = (np.zeros(2, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32))
+        row = np.empty((1, len(means)), np.float32)
+        point, nearest = Points(row, *nothing, np.zeros(1, np.float32), np.ones(1)), Nearest(1)
+        centres, distances = nearest.centres, nearest.distances
+        state = (self.first, self._norms, _NO_BOUNDS, nearest.reach, centres, distances)
+        assign = cast(Kernel, kernels.assign).bound(*self._arguments(point), *state)
+
+        def find(values: Array) -> int | None:
+            np.subtract(values, means, row)
+            distances[0] = np.inf
+            assign()
+            return centres.item() if distances.item() < math.inf else None
+
+        return find
+
     def _arguments(self, points: Points) -> Any:
         room = kernels.CHUNK + WIDTH
         scratch = (np.empty(room, np.uint32), np.empty(room * WIDTH, np.float32))
-        return (
-            *points[:5],
-            self._cells.reshape(len(self._cells), self._cells[0].size),
-            self._norms,
-            *scratch,
-        )
+        cells = self._cells.reshape(len(self._cells), self._cells[0].size)
+        return (*points[:5], cells, self._norms, *scratch)
 
     def _place(self, first: int, norms: Array) -> None:
         self.first = first

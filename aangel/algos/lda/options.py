@@ -1,6 +1,5 @@
 """The options of LDA."""
 
-import dataclasses
 import numbers
 import os
 from typing import Any
@@ -38,7 +37,6 @@ def _stop_words(value: Any) -> Any:
     return sorted(value)
 
 
-@dataclasses.dataclass(frozen=True)
 class LdaOptions(JobOptions):
     """Topics by latent Dirichlet allocation"""
 

@@ -17,11 +17,13 @@ from aangel.algos.linear.memory import STATE_SQUARES, STATE_THRESHOLD, STATE_TOT
 from aangel.algos.linear.problem import MAX_PENALTY
 from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE, MASS, MEAN
 from aangel.base.arrays import F32, F64, I64, U32, F32Matrix, F64Matrix
+from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 from aangel.program import expected_pushes, merge_divisor, optimizers
 
 TOTAL, SQUARES, STEP, L2, THRESHOLD, L1 = range(6)
 """Columns of `local`. Without L1 there are only four."""
+_CACHED_CELLS = 1 << 17
 
 
 @helper
@@ -187,6 +189,9 @@ def train_rows(
         importance = weight * min(1.0, fade - row * fade_per_row)
         row_columns = columns[starts[row] : starts[row + 1]]
         row_values = values[starts[row] : starts[row + 1]]
+        if local.size > _CACHED_CELLS:
+            for coming in columns[starts[row + 1] : starts[min(row + 2, len(starts) - 1)]]:
+                prefetch(local, coming * outputs)
         example = (row_columns, row_values, targets[row], weight, importance)
         # Constants let the compiler make the commonest case a loop of its own.
         if _is_plain(local, outputs):

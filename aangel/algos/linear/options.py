@@ -1,6 +1,5 @@
 """The options of the linear models."""
 
-import dataclasses
 from typing import Any
 
 from aangel.algos.supervised import (
@@ -19,7 +18,6 @@ MERGES = ("adaptive", "mean", "sum")
 _METRIC = "Validation metric for early stopping"
 
 
-@dataclasses.dataclass(frozen=True)
 class LinearOptions(SupervisedOptions):
     loss: str = choice("Loss", "squared", "huber")
     epochs: int | None = integer(
@@ -94,7 +92,6 @@ class LinearOptions(SupervisedOptions):
                 raise InputError(f"the optimizer {self.optimizer} {problem}")
 
 
-@dataclasses.dataclass(frozen=True)
 class RegressionOptions(LinearOptions):
     """Linear regression"""
 
@@ -106,7 +103,6 @@ class RegressionOptions(LinearOptions):
             raise InputError(f"huber_delta needs the loss huber; got {self.loss}")
 
 
-@dataclasses.dataclass(frozen=True)
 class LogisticOptions(LinearOptions):
     """Logistic regression, binary or multinomial"""
 
@@ -119,7 +115,6 @@ class LogisticOptions(LinearOptions):
         return True
 
 
-@dataclasses.dataclass(frozen=True)
 class SvmOptions(LogisticOptions):
     """Linear support vector machine, one class against the rest"""
 

@@ -23,7 +23,7 @@ from aangel.base.kernel import kernel
 from aangel.program import Worker
 
 _TERMS_BUDGET_ROWS, _MOST_TREES_TOGETHER = 1 << 24, 32
-_SMALL_TREE_ROWS = 1 << 15
+_SMALL_TREE_ROWS = 1 << 18
 _MOST_NODES = 1 << 30
 _MEMORY_CHANGED = (
     "the checkpoint divides the work by {division}, which does not suit these workers' memory; "
@@ -48,7 +48,9 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
         place = step * worker.lanes + worker.rank if by_trees else step
         if place < len(firsts):
             first = firsts[place]
-            trees = await forest.grow(range(first, min(first + forest.together, forest.count)))
+            trees = await job.team.run(
+                forest.grow, range(first, min(first + forest.together, forest.count))
+            )
             if by_trees or worker.rank == 0:
                 own[place] = tuple(trees)
         worker.progress("training", step + 1, steps)
@@ -141,9 +143,9 @@ class Forest:
 
     async def grow(self, numbers: range) -> Ensemble:
         job, seeds = self._job, self._job.seeds(numbers)
-        terms = await job.worker.compute(self._terms, seeds)
+        terms = await job.team.compute(self._terms, seeds)
         terms = terms._replace(totals=await job.team.total(terms.totals))
-        return await job.worker.compute(self._finish, await job.grow(terms, seeds, every_row=False))
+        return await job.team.compute(self._finish, await job.grow(terms, seeds, every_row=False))
 
     def _drawn(self, seed: int, numbers: I64) -> Array:
         return chance.drawn_rows(~seed, numbers, self._limits)

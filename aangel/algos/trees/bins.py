@@ -9,16 +9,16 @@ import numpy as np
 
 from aangel.algos.trees.edges import bin_of
 from aangel.algos.trees.options import MAX_BINS
-from aangel.algos.trees.splits import BINS, COLUMN, IS_CATEGORY, OFFSET, ZERO_BIN
+from aangel.algos.trees.splits import BINS, BYTE_BINS, COLUMN, IS_CATEGORY, OFFSET, ZERO_BIN
 from aangel.base.arrays import F32, I32, I64, U64, Array
 from aangel.base.kernel import kernel
 from aangel.base.keymap import ABSENT, KeyMap
 from aangel.base.scatter import copy_spans
+from aangel.base.simd import WIDTH
 from aangel.program import Worker
 
 _DENSE_SHARE = 0.2
-"""A feature that this share of the rows have takes less room as a byte in every row."""
-_BYTE_BINS = 256
+"""A feature that this share of the rows have takes less room with a place in every row."""
 
 
 class Categories:
@@ -78,7 +78,8 @@ class Bins:
         """From groups' keys, entries, edge counts and edges. `height` is None if none is dense."""
         keys, entries, counts, found = map(np.concatenate, zip(*groups, strict=True))
         order, ends = keys.argsort(), counts.cumsum()
-        edge_starts, edges = np.concatenate([[0], counts[order].cumsum()]), np.empty_like(found)
+        edge_starts = np.concatenate([[0], counts[order].cumsum()])
+        edges = np.zeros(len(found) + WIDTH, np.float32)
         copy_spans(
             found.view(np.uint8),
             (ends - counts)[order],
@@ -90,10 +91,9 @@ class Bins:
         traits = np.empty((len(keys), COLUMN + 1), np.int32)
         traits[:, BINS] = counts[order] + 2
         traits[:, IS_CATEGORY] = np.isin(keys[order], category_columns)
-        is_dense = (entries[order] >= _DENSE_SHARE * (height or np.inf)) & (
-            traits[:, BINS] <= _BYTE_BINS
-        )
-        traits[:, COLUMN] = np.where(is_dense, is_dense.cumsum() - 1, -1)
+        is_dense = entries[order] >= _DENSE_SHARE * (height or np.inf)
+        row_bytes = is_dense * (1 + (traits[:, BINS] > BYTE_BINS))
+        traits[:, COLUMN] = np.where(is_dense, row_bytes.cumsum() - row_bytes, -1)
         zero_bins = np.empty(len(keys), np.int32)
         _find_zero_bins(edge_starts, edges, zero_bins)
         traits[:, ZERO_BIN], sizes = zero_bins, traits[:, BINS].astype(np.int64)
@@ -107,6 +107,14 @@ class Bins:
     @functools.cached_property
     def most_bins(self) -> int:
         return int(self.traits[:, BINS].max(initial=1))
+
+    @functools.cached_property
+    def row_of_zeros(self) -> Array:
+        """The dense features' bytes in a row that has none of them."""
+        dense = self.traits[self.traits[:, COLUMN] >= 0]
+        pairs = np.stack(np.divmod(dense[:, ZERO_BIN], BYTE_BINS)[::-1], axis=1).astype(np.uint8)
+        used = np.stack([dense[:, BINS] > 0, dense[:, BINS] > BYTE_BINS], axis=1)
+        return np.asarray(pairs[used])
 
     @functools.cached_property
     def owners(self) -> Array:

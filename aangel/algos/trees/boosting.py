@@ -1,7 +1,8 @@
 """Gradient boosting (Friedman, 2001) with Newton steps (Chen and Guestrin, 2016)."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +40,15 @@ _NO_SPLITS = (
     "or the rows are too few for min_child_weight, min_samples_leaf or categories of ten rows"
 )
 _EVERY_ROW, _UNWEIGHTED = np.empty(0, np.uint8), np.empty(0)
+_ROWS_WORTH_A_THREAD = 20_000
+
+
+class _Share(NamedTuple):
+    """One thread's rows."""
+
+    rows: slice
+    steps: Array
+    curvatures: Array
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -120,24 +130,23 @@ class Booster:
             if job.held_out:
                 await job.add_scores(earlier, job.held_out, self.held_out_scores)
         self.scores = await job.team.working_rows(own)
-        self._steps, self._curvatures = np.empty((2, outputs, len(self.scores)), np.float32)
+        self._shares = [
+            _Share(rows, *np.empty((2, outputs, rows.stop - rows.start), np.float32))
+            for rows in job.team.shares(len(self.scores), _ROWS_WORTH_A_THREAD)
+        ]
         self._words = np.empty((outputs, len(self.scores), self._packing.words), np.int64)
         job.forget_rows()
 
     async def round(self, step: int) -> tuple[Ensemble, dict[str, float]]:
         job = self._job
-        if self._sums is None:
-            self._sums = (await job.team.total(await self._compute(self._differentiate, step)))[1]
-        terms = await self._compute(self._terms, self._sums, work=8 * self._words.size)
-        terms = terms._replace(totals=await job.team.total(terms.totals))
-        seeds = chance.derived(job.seeds(step), np.arange(self._outputs))
-        grower = await job.grow(terms, seeds, every_row=True)
         if self.loss == "quantile":
-            trees, ends, leaves = await self._compute(self._finish, grower)
+            trees, ends, leaves = await self._compute(
+                self._finish, await job.team.run(self._grow, step)
+            )
             trees = await self._with_quantiles(trees, ends, leaves)
             own = await self._compute(self._advance, step, trees, ends, leaves)
         else:
-            trees, own = await self._compute(self._finish_and_advance, step, grower)
+            trees, own = await job.team.run(self._grow_and_advance, step)
         loss, self._sums = await job.team.total(own)
         if not math.isfinite(loss):
             raise JobError(f"training diverged in round {step + 1}; try a lower learning_rate")
@@ -146,6 +155,18 @@ class Booster:
             "loss": loss / self._total_weight,
             **await self._validate(trees),
         }
+
+    async def _grow(self, step: int) -> Grower:
+        job, team = self._job, self._job.team
+        if self._sums is None:
+            self._sums = (await team.total(await team.compute(self._differentiate, step)))[1]
+        terms = await team.compute(self._terms, self._sums)
+        terms = terms._replace(totals=await team.total(terms.totals))
+        seeds = chance.derived(job.seeds(step), np.arange(self._outputs))
+        return await job.grow(terms, seeds, every_row=True)
+
+    async def _grow_and_advance(self, step: int) -> tuple[Ensemble, tuple[float, Array]]:
+        return await self._job.team.compute(self._finish_and_advance, step, await self._grow(step))
 
     async def _choose_packing(self) -> Packing:
         job, rows = self._job, self._job.training
@@ -195,37 +216,44 @@ class Booster:
         (found,) = await quantiles(job.team, values, one_group, weights, count=1, share=share)
         return float(found)
 
-    def _differentiate(self, step: int) -> tuple[float, Array]:
+    def _differentiate(
+        self, step: int, before: Callable[[slice], None] = lambda _: None
+    ) -> tuple[float, Array]:
         """For that round. Returns the sum of the rows' losses, and the sums of `losses.add_up`."""
-        job, sums = self._job, np.zeros((self._outputs, 4))
-        drawn = (
-            _EVERY_ROW
-            if self._limits is None
-            else chance.drawn_rows(~job.seeds(step)[0], job.numbers, self._limits)
-        )
-        rows = (self.scores, job.labels, self._weights, drawn, self._steps, self._curvatures)
-        loss = losses.differentiate(losses.LOSSES.index(self.loss), self.setting, *rows)
-        for output in range(self._outputs):
-            losses.add_up(self._steps[output], self._curvatures[output], sums[output])
-        return loss, sums
+        job, kind = self._job, losses.LOSSES.index(self.loss)
+
+        def differentiate(share: _Share) -> tuple[float, Array]:
+            (rows, steps, curvatures), sums, drawn = share, np.zeros((self._outputs, 4)), _EVERY_ROW
+            before(rows)
+            if self._limits is not None:
+                drawn = chance.drawn_rows(~job.seeds(step)[0], job.numbers[rows], self._limits)
+            own = (self.scores[rows], job.labels[rows], self._weights[rows], drawn)
+            loss = losses.differentiate(kind, self.setting, *own, steps, curvatures)
+            for output in range(self._outputs):
+                losses.add_up(steps[output], curvatures[output], sums[output])
+            return loss, sums
+
+        each_loss, each_sums = zip(*job.team.spread(differentiate, self._shares), strict=True)
+        return sum(each_loss), np.sum(each_sums, axis=0)
 
     def _terms(self, sums: Array) -> Terms:
         packing, units, rules = self._packing, [], []
-        totals = np.zeros((self._outputs, packing.words), np.int64)
         if not np.isfinite(sums).all():
             raise JobError("the labels or weights are too large: their products pass 3.4e38")
-        for output, (sizes, weights, squares, rows) in enumerate(sums.tolist()):
+        for sizes, weights, squares, rows in sums.tolist():
             units.append(packing.units(sizes, weights))
             row_weight, noise = weights / max(rows, 1), squares / max(weights, 1e-100)
             rules.append(rules_for(self._options, packing, units[-1], row_weight, noise))
-            quantise(
-                self._steps[output],
-                self._curvatures[output],
-                *units[-1],
-                packing.count_bits,
-                self._words[output],
-                totals[output],
-            )
+
+        def quantised(share: _Share) -> Array:
+            totals = np.zeros((self._outputs, packing.words), np.int64)
+            for output, own in enumerate(units):
+                amounts = (share.steps[output], share.curvatures[output], *own)
+                words = self._words[output, share.rows]
+                quantise(*amounts, packing.count_bits, words, totals[output])
+            return totals
+
+        totals = np.sum(self._job.team.spread(quantised, self._shares), axis=0)
         return Terms(self._words, totals, np.array(units), np.array(rules))
 
     def _finish(self, grower: Grower) -> tuple[Ensemble, Array, Array]:
@@ -243,9 +271,12 @@ class Booster:
         self, step: int, trees: Ensemble, ends: Array, leaves: Array
     ) -> tuple[float, Array]:
         values = trees.values[ends, 0]
-        for output, own in enumerate(leaves):
-            _add_leaves(own, values, output, self.scores)
-        return self._differentiate(step + 1)
+
+        def add_leaves(rows: slice) -> None:
+            for output, own in enumerate(leaves):
+                _add_leaves(own[rows], values, output, self.scores[rows])
+
+        return self._differentiate(step + 1, add_leaves)
 
     async def _with_quantiles(self, trees: Ensemble, ends: Array, leaves: Array) -> Ensemble:
         """The slopes of this loss say which way to go but not how far."""

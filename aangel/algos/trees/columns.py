@@ -14,9 +14,6 @@ from aangel.base.keymap import KeyMap
 from aangel.data.rows import Rows, side_by_side
 from aangel.program import Worker, regrouped
 
-_ENTRIES_PER_GROUP = 1 << 21
-"""Features are sorted a group at a time, which bounds the memory and suits the cache."""
-
 
 class Entries(NamedTuple):
     keys: Array
@@ -53,15 +50,15 @@ def as_entries(rows: Rows, dense_keys: U64) -> Rows:
 async def transposed(
     worker: Worker,
     parts: Iterable[Callable[[], tuple[Rows, int]]],
-    entries: int,
+    groups: int,
     to_all: bool,
     cut: tuple[int, int, U64],
 ) -> AsyncIterator[Columns]:
     """A collective, with as many parts on each lane. Each gives rows and the number of its first.
 
-    `cut` has the rows of all lanes, the most bins of a number, and the categorical features.
+    Each lane's columns come in so many `groups`. `cut` has the rows of all lanes, the most bins of
+    a number, and the categorical features.
     """
-    groups = 1 + entries // ((1 if to_all else worker.lanes) * _ENTRIES_PER_GROUP)
     cutters = (functools.partial(_by_bucket, part) for part in parts)
     async for received in regrouped(worker, cutters, groups, to_all):
         yield await worker.compute(_columns, received, *cut)

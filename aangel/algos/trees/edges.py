@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from aangel.base import simd
 from aangel.base.arrays import F32, I64, U16, U32, U64, Array, Bytes
+from aangel.base.intrinsics import trailing_zeros
 from aangel.base.kernel import helper, kernel
+from aangel.base.simd import WIDTH
 
 _LONGEST_BY_INSERTION = 48
 _SIGN, _NAN = 1 << 31, (1 << 32) - 1
@@ -33,14 +36,20 @@ def _bits(words: U64, at: int) -> Any:
 
 @helper
 def bin_of(edges: F32, first: int, stop: int, value: Any) -> int:
-    """Among the edges from `first` to `stop`, with no branch that depends on the value."""
+    """Among the edges from `first` to `stop`, which a vector's worth of room must follow.
+
+    No branch depends on the value, and the last steps of the search are taken all at once.
+    """
     if math.isnan(value):
         return stop - first + 1
     at, left = first, stop - first
-    while left > 1:
+    while left > 4 * WIDTH:
         half = left >> 1
         at, left = at + half * int(edges[np.uint64(at + half - 1)] < value), left - half
-    return at - first + int(left > 0 and edges[np.uint64(at)] < value)
+    reached = np.uint64(0)
+    for some in range(0, left, WIDTH):
+        reached |= simd.at_most(simd.splat(value), simd.load(edges, at + some)) << np.uint64(some)
+    return at - first + min(left, trailing_zeros(reached))
 
 
 @kernel

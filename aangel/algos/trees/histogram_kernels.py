@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees.gain import add_terms, row_terms
-from aangel.algos.trees.splits import BINS, COLUMN, OFFSET, node_of, search_feature
+from aangel.algos.trees.splits import BINS, BYTE_BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
     I64,
     U32,
@@ -73,9 +73,15 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
     columns, offsets, wanted = room
     dense, sought, width = 0, np.uint64(0), terms[1]
     for feature in features:
-        columns[dense], offsets[dense] = traits[feature, COLUMN], traits[feature, OFFSET]
-        dense += traits[feature, COLUMN] >= 0
-        sought |= np.uint64(traits[feature, COLUMN] < 0) << np.uint64(feature & 63)
+        column, offset = traits[feature, COLUMN], traits[feature, OFFSET]
+        columns[dense], offsets[dense] = column, offset
+        dense += (column >= 0) & (traits[feature, BINS] <= BYTE_BINS)
+        sought |= np.uint64(column < 0) << np.uint64(feature & 63)
+        if traits[feature, BINS] > BYTE_BINS and column >= 0:
+            low, high = by_column[column], by_column[column + 1]
+            for row in rows:
+                found = np.uint64(low[row]) | np.uint64(high[row]) << np.uint64(8)
+                add_terms(cells, np.uint64(offset) + found, _terms_of(terms, row), width)
     done = 0 if dense < _FEW_COLUMNS else len(rows) // 4 * 4
     # Some rows go through a few columns at a time, whose histograms fit the nearest cache.
     turns = 1 + min(dense * width // _COLUMNS_AT_ONCE, dense // (2 * _FEW_COLUMNS))
@@ -260,3 +266,12 @@ def settle(histograms: I64Matrix, moves: I64Matrix) -> None:
                 parent[cell] -= new[cell]
         for cell in range(len(new)):
             kept[cell], new[cell] = new[cell], 0
+
+
+@kernel
+def take_over(histograms: I64Matrix, others: I64Matrix) -> None:
+    """Add the first of `others` to these, and leave them at zero."""
+    for at in range(len(histograms)):
+        own, other = histograms[at], others[at]
+        for cell in range(len(own)):
+            own[cell], other[cell] = own[cell] + other[cell], 0

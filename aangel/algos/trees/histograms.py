@@ -4,6 +4,7 @@ New histograms add up in the first rows of a table. While there is room they the
 their own, so that of two children only the lighter is filled: the other is its parent less that.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.grower import Grower
 from aangel.algos.trees.nodes import LEFT, PARENT, TREE
 from aangel.algos.trees.shards import Placement, Shard
-from aangel.algos.trees.splits import BINS, best_of, work_room
+from aangel.algos.trees.splits import best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
 from aangel.base.arrays import I64, Array, I64Matrix, Scratch, grown
 from aangel.base.kernel import kernel
@@ -34,14 +35,15 @@ class _Request(NamedTuple):
     totals: Array
     rules: Array
     fields: int
+    most_bins: int
 
 
 def find_splits(part: Part, traits: Array, *fields: Any) -> Array:
     """On a server, or on a lane that works alone: the best splits among this part's features."""
-    moves, places, jobs, lists, totals, rules, size = _Request(*fields)
+    moves, places, jobs, lists, totals, rules, size, most_bins = _Request(*fields)
     width, found = totals.shape[1], np.zeros((len(jobs), size), np.int64)
     kernels.settle(part.values, moves)
-    work, first_bin = work_room(int(traits[:, BINS].max()), width), part.first_column // width
+    work, first_bin = work_room(most_bins, width), part.first_column // width
     kernels.scan(
         part.values,
         first_bin,
@@ -109,11 +111,15 @@ class HistogramSearch:
         fitting = max(3, _BUDGET_BYTES // (8 * self._cells))
         self._new_rows = min(fitting // 3, most_nodes)
         self._kept_rows = min(2 * fitting // 3, most_nodes)
-        features = len(bins.keys)
-        self._room: Any = (
-            *np.empty((2, max(features, kernels.ROWS_AT_ONCE) + 1), np.uint32),
-            np.zeros(bins.span * bins.parts, np.uint8),
-        )
+        self._shares = team.shares(len(shards))
+        """Of the shards, for each thread."""
+        listed = max(len(bins.keys), kernels.ROWS_AT_ONCE) + 1
+        self._rooms: list[Any] = [
+            (*np.empty((2, listed), np.uint32), np.zeros(bins.span * bins.parts, np.uint8))
+            for _ in self._shares
+        ]
+        self._others = np.zeros((len(self._shares) - 1, self._new_rows, self._cells), np.int64)
+        """What each further thread fills."""
         self._work, self._scratch = work_room(bins.most_bins, width), Scratch()
 
     async def open(self) -> None:
@@ -157,8 +163,7 @@ class HistogramSearch:
         leaves = self._scratch("leaves", trees * self._height, np.int32).reshape(
             trees, self._height
         )
-        for _, placement in self._placed():
-            placement.note_leaves(self._grower, leaves)
+        self._visit(lambda _, __, placement: placement.note_leaves(self._grower, leaves))
         return leaves
 
     def _plan(self) -> tuple[Array, Array] | None:
@@ -184,9 +189,8 @@ class HistogramSearch:
     async def _search(self, filled: Array, moves: Array, nodes: Array) -> Array:
         grower, traits, jobs = self._grower, self._bins.traits, self._jobs(nodes)
         places = self._homes[nodes] if len(moves) else np.arange(len(nodes))
-        request = _Request(
-            moves, places, *jobs, grower.sums[nodes], grower.terms.rules, grower.splits.shape[1]
-        )
+        sizes = (grower.splits.shape[1], self._bins.most_bins)
+        request = _Request(moves, places, *jobs, grower.sums[nodes], grower.terms.rules, *sizes)
         filling = jobs if filled is nodes else self._jobs(filled)
         if self._team.alone:
             self._fill(*filling, self._own.values)
@@ -196,11 +200,21 @@ class HistogramSearch:
         await self._table.push(histograms, clock=True, copy=False)
         return best_of(await self._table.run(find_splits, traits, *request))
 
-    def _placed(self) -> Any:
+    def _visit(self, function: Callable[[int, Shard, Placement], None]) -> None:
+        """Call it with a thread's number for each shard, once its rows are in their nodes."""
         parents, self._unplaced = self._unplaced, self._unplaced[:0]
-        for shard, placement in zip(self._shards, self._placements, strict=True):
-            placement.split(shard, self._bins.traits, self._grower, parents)
-            yield shard, placement
+
+        def visit(thread: int) -> None:
+            share = self._shares[thread]
+            for place in range(share.start, share.stop):
+                if place + 1 < share.stop:
+                    self._shards.read_ahead(place + 1)
+                shard, placement = self._shards[place], self._placements[place]
+                if len(parents):
+                    placement.split(shard, self._bins.traits, self._grower, parents)
+                function(thread, shard, placement)
+
+        self._team.spread(visit, range(len(self._shares)))
 
     def _rows(self, shard: Shard, placement: Placement) -> Any:
         terms = (self._grower.terms.words, self._grower.count_bits)
@@ -209,15 +223,23 @@ class HistogramSearch:
     def _fill(self, jobs: Array, lists: Array, histograms: Array) -> None:
         if not self._team.alone:
             histograms.fill(0)
-        for shard, placement in self._placed():
-            rows = self._rows(shard, placement)
-            room: Any = (placement.rows.start, self._width, *self._room, histograms)
-            kernels.fill(jobs, lists, *rows, *room)
+
+        def fill(thread: int, shard: Shard, placement: Placement) -> None:
+            own = self._others[thread - 1] if thread else histograms
+            room: Any = (placement.rows.start, self._width, *self._rooms[thread], own)
+            kernels.fill(jobs, lists, *self._rows(shard, placement), *room)
+
+        self._visit(fill)
+        for other in self._others:
+            kernels.take_over(histograms[: len(jobs)], other)
 
     def _search_in_turn(self, nodes: Array) -> Array:
-        grower, ((shard, placement),) = self._grower, self._placed()
-        terms, found = grower.terms, np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
-        rows = self._rows(shard, placement)
+        grower, terms = self._grower, self._grower.terms
+        found = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
         rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
-        kernels.fill_and_scan(*self._jobs(nodes), *rows, *self._room, *rest)
+        self._visit(
+            lambda _, *placed: kernels.fill_and_scan(
+                *self._jobs(nodes), *self._rows(*placed), *self._rooms[0], *rest
+            )
+        )
         return found

@@ -26,10 +26,12 @@ class TreeJob:
         self.targets, self.training, self.held_out, self._vocabulary = loaded
         self.earlier: dict[str, Any] = arguments["initial"] or {}
         self.features = Features(worker.schema)
+        self._threads: int = arguments.get("lane_threads", 1)
+        self._seed = chance.derived(worker.seed, chance.TREES)
 
     async def prepare(self, plan: Plan) -> None:
         worker, own = self.worker, self.training
-        preparation = Preparation(worker, own.blocks, self.targets.rows)
+        preparation = Preparation(worker, own.blocks, self.targets.rows, self._threads)
         self.team, self.bins, self.search = await preparation.prepare(plan)
         self.labels, self.weights, self.numbers = [
             await self.team.working_rows(each) for each in (own.labels, own.weights, own.numbers)
@@ -57,10 +59,7 @@ class TreeJob:
 
     def seeds(self, trees: Any) -> I64:
         """For the trees of these numbers, counted from after those of an initial model."""
-        return chance.derived(
-            chance.derived(self.worker.seed, chance.TREES),
-            np.add(trees, self.earlier.get("trees", 0)),
-        )
+        return chance.derived(self._seed, np.add(trees, self.earlier.get("trees", 0)))
 
     async def grow(self, terms: Terms, seeds: I64, every_row: bool) -> Grower:
         self._grower.begin(terms, seeds)
@@ -73,13 +72,18 @@ class TreeJob:
         return round(self.targets.centre / unit) * unit
 
     async def add_scores(self, trees: Ensemble, rows: Labelled, scores: Array) -> None:
-        def add() -> None:
-            predictor, first = Predictor(trees, self.features), 0
-            for block, _ in rows.blocks:
-                predictor.add(block, scores[first : first + block.height])
-                first += block.height
+        def add_all() -> None:
+            predictor, blocks = Predictor(trees, self.features), rows.blocks
+            firsts = np.cumsum([0, *(block.height for block, _ in blocks.skim())]).tolist()
 
-        await self.worker.compute(add)
+            def add(share: slice) -> None:
+                for place in range(share.start, share.stop):
+                    blocks.read_ahead(min(place + 1, share.stop - 1))
+                    predictor.add(blocks[place].rows, scores[firsts[place] : firsts[place + 1]])
+
+            self.team.spread(add, self.team.shares(len(blocks)))
+
+        await self.worker.compute(add_all)
 
     async def measure(self, margins: Array, labels: Array, prefix: str) -> dict[str, float]:
         """Over all lanes' rows. `margins` are predictions, or logarithms of odds or of chances."""

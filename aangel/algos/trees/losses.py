@@ -15,6 +15,8 @@ _POISSON_CAUTION = 2.0
 """Newton's step overshoots on a log scale, so it is shortened by this much."""
 _TAYLOR = np.array([1 / math.factorial(order) for order in range(8)], np.float32)
 _LEAST_CURVATURE = 1e-16
+_CHANCES_AT_ONCE = 4
+"""The product of so many cannot underflow."""
 
 
 def linked(loss: str | None, scores: Array) -> Array:
@@ -75,6 +77,22 @@ def _binary(scores: F64Matrix, labels: F64, steps: F32, curvatures: F32) -> None
         steps[row] = sign * odds * curvatures[row]
 
 
+@helper
+def _settle_plain(steps: F32, chances: F32) -> float:
+    """For two classes and rows that all count once, in loops without a branch for each row."""
+    total, product = 0.0, 1.0
+    for first in range(0, len(steps), _CHANCES_AT_ONCE):
+        some = 1.0
+        for chance in chances[first : first + _CHANCES_AT_ONCE]:
+            some *= chance
+        product *= some
+        if product < 1e-150:
+            total, product = total - math.log(product), 1.0
+    for row in range(len(steps)):
+        chances[row] = max(abs(steps[row]) * chances[row], np.float32(_LEAST_CURVATURE))
+    return total - math.log(product)
+
+
 @kernel
 def differentiate(
     loss: int,
@@ -90,6 +108,8 @@ def differentiate(
     total, product, outputs = 0.0, 1.0, scores.shape[1]
     if loss == _LOG and outputs == 1:
         _binary(scores, labels, steps[0], curvatures[0])
+        if not len(weights) and not len(drawn):
+            return _settle_plain(steps[0], curvatures[0])
     for row in range(len(labels)):
         weight = weights[row] if len(weights) else 1.0
         counted = weight * drawn[row] if len(drawn) else weight

@@ -1,6 +1,5 @@
 """The options of the tree models."""
 
-import dataclasses
 import math
 import numbers
 from typing import Any
@@ -42,7 +41,6 @@ def _max_features(unset: str) -> Any:
     return declare(Option("Features that each node tries", allowed, accept, from_text, unset=unset))
 
 
-@dataclasses.dataclass(frozen=True)
 class TreeOptions(SupervisedOptions):
     task: str | None = choice(
         "Task", *TASKS, unset="classification for text labels or two numbers, else regression"
@@ -75,7 +73,6 @@ class TreeOptions(SupervisedOptions):
         return found
 
 
-@dataclasses.dataclass(frozen=True)
 class BoostingOptions(TreeOptions):
     """Gradient-boosted trees"""
 
@@ -119,7 +116,6 @@ class BoostingOptions(TreeOptions):
                 raise InputError(f"{name} needs the loss {loss}")
 
 
-@dataclasses.dataclass(frozen=True)
 class DecisionTreeOptions(TreeOptions):
     """A single decision tree"""
 
@@ -140,7 +136,6 @@ class DecisionTreeOptions(TreeOptions):
         return min(features, max(1, int(count * features if isinstance(wanted, float) else count)))
 
 
-@dataclasses.dataclass(frozen=True)
 class ForestOptions(DecisionTreeOptions):
     """A random forest"""
 

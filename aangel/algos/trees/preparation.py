@@ -1,6 +1,7 @@
 """From a lane's rows to a search over their bins, divided as suits the data's shape."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,8 @@ _SAMPLED_ROWS, _SAMPLED_ENTRIES = 1 << 17, 1 << 23
 _GLIMPSED_ENTRIES, _LEAST_ROWS = 1 << 18, 256
 _WIDE = 2000
 """Distinct features in a glimpse of the data, from which columns are scanned."""
+_ENTRIES_PER_GROUP = 1 << 21
+"""Features are sorted a group at a time, which bounds the memory and suits the cache."""
 _SHARD_BYTES = 1 << 27
 _BYTES_PER_ENTRY = 8
 _MOST_SHARED_ROWS = 2**31
@@ -47,8 +50,10 @@ class Prepared(NamedTuple):
 
 
 class Preparation:
-    def __init__(self, worker: Worker, blocks: Stored[NumberedRows], rows: int) -> None:
-        self._worker, self._blocks, self._rows = worker, blocks, rows
+    def __init__(
+        self, worker: Worker, blocks: Stored[NumberedRows], rows: int, threads: int
+    ) -> None:
+        self._worker, self._blocks, self._rows, self._threads = worker, blocks, rows, threads
         self._features = Features(worker.schema)
 
     async def prepare(self, plan: Plan) -> Prepared:
@@ -70,7 +75,7 @@ class Preparation:
             raise InputError(
                 f"dividing by {division} takes fewer than 2^31 rows; give --divide rows"
             )
-        team = Team(worker, division)
+        team = Team(worker, division, self._threads)
         by_columns = division == FEATURES or (is_wide and division == TREES)
         # The size is a power of two, so that stored zeros do not change which rows it has.
         size = min(_SAMPLED_ROWS, 2 ** int(np.log2(max(_LEAST_ROWS, _SAMPLED_ENTRIES / per_row))))
@@ -144,7 +149,8 @@ class Preparation:
         )
         groups: Stored[Any] = worker.stored()
         facts, cut = [], (self._rows, plan.max_bin, self._features.categorical)
-        async for columns in transposed(worker, parts, entries, to_all, cut):
+        count = 1 + entries // ((1 if to_all else worker.lanes) * _ENTRIES_PER_GROUP)
+        async for columns in transposed(worker, parts, count, to_all, cut):
             facts.append(columns.facts())
             await groups.append(columns[:4])
         bins = await self._bins(facts, to_all, height=None, parts=1)
@@ -157,11 +163,15 @@ class Preparation:
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:
         worker = self._worker
         height, entries = await worker.reduce([sample.height, len(sample.ids) + sample.dense.size])
-        parts = [functools.partial(self._entries, lambda: sample, 0)]
-        cut = (height, plan.max_bin, self._features.categorical)
-        facts = [
-            columns.facts() async for columns in transposed(worker, parts, entries, False, cut)
+        # In pieces that stay in the cache, and whose memory serves again.
+        count = 1 + entries // (worker.lanes * _GLIMPSED_ENTRIES)
+        cuts = [sample.height * at // count for at in range(count + 1)]
+        parts = [
+            functools.partial(self._entries, functools.partial(sample.between, first, stop), first)
+            for first, stop in itertools.pairwise(cuts)
         ]
+        cut = (height, plan.max_bin, self._features.categorical)
+        facts = [columns.facts() async for columns in transposed(worker, parts, count, False, cut)]
         bins = await self._bins(facts, False, height, 1 if team.alone else worker.servers)
 
         def part_of(rows: Rows) -> list[Array]:
@@ -170,16 +180,20 @@ class Preparation:
 
         shards: Stored[Shard] = worker.stored()
         pending: list[Any] = []
-        for place, (rows, _) in enumerate(self._blocks):
-            pending.append(await worker.compute(part_of, rows))
-            is_last = place + 1 == len(self._blocks)
-            if is_last and team.has_all_rows:
+        blocks = iter(self._blocks)
+        for first in range(0, len(self._blocks), team.threads):
+            some = [rows for rows, _ in itertools.islice(blocks, team.threads)]
+            pending += await worker.compute(team.spread, part_of, some)
+            is_last = first + team.threads >= len(self._blocks)
+            if is_last and team.has_all_rows and worker.lanes > 1:
                 pending = [part for own in await worker.gather(pending) for part in own]
             is_full = (
                 team.division == ROWS
                 and sum(array.nbytes for part in pending for array in part) > _SHARD_BYTES
             )
             if is_last or is_full:
-                await shards.append(await worker.compute(shard_of, pending))
+                groups = [pending[share] for share in team.shares(len(pending))]
+                for shard in await worker.compute(team.spread, shard_of, groups):
+                    await shards.append(shard)
                 pending = []
         return bins, HistogramSearch(team, bins, shards, plan.width, plan.most_nodes)

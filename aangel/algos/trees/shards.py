@@ -9,7 +9,16 @@ from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.edges import bin_of
 from aangel.algos.trees.grower import Grower
 from aangel.algos.trees.nodes import LEFT, TREE
-from aangel.algos.trees.splits import BIN, BINS, COLUMN, FEATURE, OFFSET, ZERO_BIN, mark_left
+from aangel.algos.trees.splits import (
+    BIN,
+    BINS,
+    BYTE_BINS,
+    COLUMN,
+    FEATURE,
+    OFFSET,
+    ZERO_BIN,
+    mark_left,
+)
 from aangel.base.arrays import (
     F32,
     I32,
@@ -59,6 +68,8 @@ def _put(
     found = bin_of(edges[1], edges[0][feature], edges[0][feature + 1], value)
     if traits[feature, COLUMN] >= 0:
         row[traits[feature, COLUMN]] = found
+        if traits[feature, BINS] > BYTE_BINS:
+            row[traits[feature, COLUMN] + 1] = found >> 8
         return count
     cells[count] = traits[feature, OFFSET] + found
     return count + int(found != traits[feature, ZERO_BIN])
@@ -100,9 +111,7 @@ def _bin_rows(
 
 def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
     """A part for `shard_of`."""
-    by_row = np.tile(
-        bins.traits[bins.traits[:, COLUMN] >= 0, ZERO_BIN].astype(np.uint8), (rows.height, 1)
-    )
+    by_row = np.tile(bins.row_of_zeros, (rows.height, 1))
     starts = np.empty(rows.height + 1, np.int64)
     cells = np.empty(len(rows.ids) + rows.dense.size + 1, np.uint32)
     old = (
@@ -152,13 +161,17 @@ def _sparse_bin(starts: I64, cells: U32, row: Any, traits: I32) -> Any:
 
 
 @helper
-def _divide(rows: U32, last: Any, marks: Bytes, divided: U32, feature: Any, is_dense: bool) -> Any:
+def _divide(rows: U32, last: Any, marks: Bytes, divided: U32, feature: Any, size: int) -> Any:
     """Rows that go left fill `divided` from the front, and the others from the back. So all stay in
-    order, up or down, which memory likes. Returns how many went left."""
-    column, starts, cells, traits = feature
+    order, up or down, which memory likes. Returns how many went left.
+
+    `size` is the feature's bytes in a row."""
+    by_column, starts, cells, traits = feature
+    low, high = by_column[traits[COLUMN]], by_column[traits[COLUMN] + 1]
     front, back = np.uint64(0), np.uint64(len(rows) - 1)
     for row in rows:
-        found = np.int64(column[row]) if is_dense else _sparse_bin(starts, cells, row, traits)
+        found = np.int64(low[row]) if size else _sparse_bin(starts, cells, row, traits)
+        found += np.int64(high[row]) << 8 if size == 2 else 0
         left = np.uint64(found <= last) | np.uint64(marks[np.uint64(found)])
         divided[front] = divided[back] = row
         front, back = front + left, back + left - np.uint64(1)
@@ -186,19 +199,14 @@ def _partition(
         half, child = len(order) // 2, nodes[parent, LEFT]
         first = spans[parent, 0] + (half if spans[parent, 0] < half else -half)
         mark_left(split, own, width, marks, 1)
-        if column >= 0:
-            lefts = _divide(
-                rows,
-                split[BIN],
-                marks,
-                order[first:],
-                (by_column[column], starts, cells, own),
-                True,
-            )
+        task = (rows, split[BIN], marks, order[first:], (by_column, starts, cells, own))
+        # Constants give each kind of feature a loop of its own.
+        if column < 0:
+            lefts = _divide(*task, 0)
+        elif own[BINS] > BYTE_BINS:
+            lefts = _divide(*task, 2)
         else:
-            lefts = _divide(
-                rows, split[BIN], marks, order[first:], (marks, starts, cells, own), False
-            )
+            lefts = _divide(*task, 1)
         mark_left(split, own, width, marks, 0)
         spans[child, 0], spans[child, 1] = first, first + np.int64(lefts)
         spans[child + 1, 0], spans[child + 1, 1] = first + np.int64(lefts), first + len(rows)

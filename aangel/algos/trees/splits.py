@@ -20,7 +20,9 @@ Bins up to `BIN` go left."""
 MOST_CATEGORIES = 32
 
 OFFSET, BINS, ZERO_BIN, IS_CATEGORY, COLUMN = range(5)
-"""A feature's traits. `COLUMN` is its place among the dense ones, or -1 if its zeros are absent."""
+"""A feature's traits. `COLUMN` is its place among a row's bytes, or -1 if its zeros are absent."""
+BYTE_BINS = 256
+"""A dense feature with more bins has its high byte in the next column."""
 
 _TINY, _LOWEST, _MAGNITUDE = 1e-300, -(1 << 63), (1 << 63) - 1
 

@@ -31,8 +31,10 @@ class Search(Protocol):
 
 
 class Team:
-    def __init__(self, worker: Worker, division: str) -> None:
-        self.worker, self.division = worker, division
+    def __init__(self, worker: Worker, division: str, threads: int) -> None:
+        """With several `threads`, a lane shares out its rows, and no level needs a message."""
+        self.worker, self.division, self.threads = worker, division, threads
+        self.spread = worker.compute.spread
         self.alone = worker.lanes == 1 or division == TREES
         """Whether this lane needs no other to grow a tree."""
         self.has_all_rows = self.alone or division == FEATURES
@@ -47,24 +49,36 @@ class Team:
         return np.concatenate(await self.worker.gather(own)) if shared else own
 
     async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
-        """For use within `grow`."""
+        """For use within `run`."""
         return (
             function(*arguments) if self.alone else await self.worker.compute(function, *arguments)
         )
 
+    async def run(self, work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> T:
+        """`work` waits only for the team. Alone it never does, so it runs whole on a thread."""
+        if self.alone:
+            return await self.worker.compute(lambda: _finish(work(*arguments)))
+        return await work(*arguments)
+
     async def grow(self, grower: Grower, search: Search, every_row: bool) -> None:
-        async def loop() -> None:
-            await self.compute(search.begin, grower, every_row)
-            while len(grower.open):
-                await search.place(grower.accept(await search.find()))
+        """For use within `run`."""
+        await self.compute(search.begin, grower, every_row)
+        while len(grower.open):
+            await search.place(grower.accept(await search.find()))
 
-        # Alone it never waits, so it can run on a thread from start to end.
-        await (self.worker.compute(lambda: _finish(loop())) if self.alone else loop())
+    def shares(self, count: int, least: int = 1) -> list[slice]:
+        """Of so many things, one share for each thread that would get `least` or more."""
+        threads = max(1, min(self.threads, count // least))
+        return [slice(count * at // threads, count * (at + 1) // threads) for at in range(threads)]
 
 
-def _finish(coroutine: Coroutine[Any, Any, None]) -> None:
-    for _ in coroutine.__await__():
-        raise AssertionError("a lane that works alone has waited")
+def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
+    try:
+        coroutine.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise AssertionError("a lane that works alone has waited")
 
 
 def batches_of(grower: Grower, most_nodes: int) -> Iterator[Array]:
