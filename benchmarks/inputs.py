@@ -18,6 +18,9 @@ from sklearn.datasets import load_svmlight_files
 SHARED = Path(os.environ.get("AANGEL_SHARED", Path(__file__).resolve().parents[2] / "shared"))
 CACHE = Path(os.environ.get("AANGEL_BENCH_DATA", Path(tempfile.gettempdir(), "aangel-bench")))
 SEED = int(os.environ.get("AANGEL_BENCH_SEED", "0"))
+SCALE = float(os.environ.get("AANGEL_BENCH_SCALE", "1"))
+"""Multiplies the rows of every synthetic set."""
+_LINES_AT_ONCE = 50_000
 REAL = {
     "a9a": ("a9a/a9a", "a9a/a9a.t"),
     "agaricus": ("agaricus/agaricus.txt.train", "agaricus/agaricus.txt.test"),
@@ -66,7 +69,27 @@ def generators() -> dict:
 
 
 def workload(name: str, scale: float = 1) -> dict:
-    return generators()[name](np.random.default_rng(SEED), scale)
+    return generators()[name](np.random.default_rng(SEED), scale * SCALE)
+
+
+def _named(name: str, scale: float = 1) -> str:
+    return f"{name}-{scale * SCALE:g}-{SEED}"
+
+
+def write_lines(file, x: sp.csr_matrix, y, form: str = "svm") -> None:
+    """As LIBSVM or, for values that are all 1, in Vowpal Wabbit's shortest spelling."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    heads = np.array(["0 ", "1 "] if form == "svm" else ["-1 | ", "1 | "])
+    for first in range(0, x.shape[0], _LINES_AT_ONCE):
+        own = slice(first, first + _LINES_AT_ONCE)
+        rows, labels = x[own], pa.array(heads[np.asarray(y[own], int)])
+        ids, values = (pa.array(each).cast(pa.string()) for each in (rows.indices, rows.data))
+        entries = pc.binary_join_element_wise(ids, values, ":") if form == "svm" else ids
+        joined = pc.binary_join(pa.ListArray.from_arrays(rows.indptr, entries), " ")
+        lines = pc.binary_join_element_wise(labels, joined, "\n", "")
+        file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
 
 
 def _cut(x, y, cut: int) -> Split:
@@ -87,12 +110,12 @@ def _sparse_workload(name: str, scale: float) -> Split:
         made = workload(name, scale)
         return made["x"], made["y"]
 
-    return _last_tenth_held_out(*_cached_matrix(f"{name}-{scale}-{SEED}", make))
+    return _last_tenth_held_out(*_cached_matrix(_named(name, scale), make))
 
 
 def unlabelled(name: str, scale: float = 1) -> sp.csr_matrix:
     """Synthetic `corpus` or `ratings`."""
-    return _cached_matrix(f"{name}-{scale}-{SEED}", lambda: (workload(name, scale)["x"], 0))[0]
+    return _cached_matrix(_named(name, scale), lambda: (workload(name, scale)["x"], 0))[0]
 
 
 def table() -> Split:
@@ -116,14 +139,7 @@ def narrowed_wide() -> Split:
 def wide_file() -> Path:
     """The training rows of `wide` as LIBSVM."""
 
-    def write(file):
-        x, y = wide()[:2]
-        for label, start, stop in zip(y, x.indptr, x.indptr[1:], strict=False):
-            entries = zip(x.indices[start:stop].tolist(), x.data[start:stop].tolist(), strict=True)
-            words = " ".join(f"{feature}:{value:.7g}" for feature, value in entries)
-            file.write(f"{int(label)} {words}\n".encode())
-
-    return cached(f"wide-1-{SEED}-train.svm", write)
+    return cached(f"{_named('wide')}-train.svm", lambda file: write_lines(file, *wide()[:2]))
 
 
 @functools.lru_cache(maxsize=1)
@@ -137,33 +153,22 @@ def clicks_file(part: str, form: str, scale: float = 1) -> Path:
 
     def write(file):
         data = clicks(scale)
-        x, y = data[:2] if part == "train" else data[2:]
-        heads, tail = (("0 ", "1 "), ":1") if form == "svm" else (("-1 | ", "1 | "), "")
-        for label, start, stop in zip(y, x.indptr, x.indptr[1:], strict=False):
-            entries = f"{tail} ".join(map(str, x.indices[start:stop].tolist()))
-            file.write(f"{heads[int(label)]}{entries}{tail}\n".encode())
+        write_lines(file, *(data[:2] if part == "train" else data[2:]), form)
 
-    return cached(f"clicks-{scale}-{SEED}-{part}.{form}", write)
+    return cached(f"{_named('clicks', scale)}-{part}.{form}", write)
 
 
 def tenfold_clicks_file() -> Path:
     """18 million rows by the recipe of `clicks`, made in parts so that they fit in memory."""
 
     def write(file):
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         tools, random, columns = generators(), np.random.default_rng(SEED), 20_000_000
         ids, weights = random.permutation(columns), random.normal(size=columns)
         for _ in range(18):
             ranks = tools["power_law"](random, columns, 32_000_000, 1.1).reshape(-1, 32)
             x = tools["sparse_rows"](ids[ranks], np.ones(ranks.shape, np.float32), columns)
             x.data[:] = 1
-            y = tools["coin_flips"](random, x @ weights, 2.0)
-            rows = pa.ListArray.from_arrays(x.indptr, pa.array(x.indices).cast(pa.string()))
-            parts = (pa.array(np.where(y, "1 ", "0 ")), pc.binary_join(rows, ":1 "), ":1\n")
-            lines = pc.binary_join_element_wise(*parts, "")
-            file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+            write_lines(file, x, tools["coin_flips"](random, x @ weights, 2.0))
 
     return cached(f"clicks-tenfold-{SEED}.svm", write)
 

@@ -43,7 +43,7 @@ def numeric_file(form: str) -> Path:
         columns = {f"x{place}": column for place, column in enumerate(made["x"].T.copy())}
         WRITERS[form](pa.table({"label": made["y"].astype(np.int8), **columns}), file)
 
-    return inputs.cached(f"table-{inputs.SEED}.{form}", write)
+    return inputs.cached(f"table-{inputs.SCALE:g}-{inputs.SEED}.{form}", write)
 
 
 _UNTIL_FIRST_STEP = """

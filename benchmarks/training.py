@@ -26,6 +26,7 @@ from benchmarks.measure import (
 )
 
 GOOD_LOSS = 0.540
+"""At the usual size. At others we must be within 1% of the peer."""
 VW = (sys.executable, "-m", "vowpalwabbit", "--loss_function", "logistic")
 # The quickest of the settings that we found to reach the loss. Fewer bits miss it.
 VW_SETTINGS = ("-b", 23, "--adaptive", "-l", 0.1, "--holdout_off")
@@ -50,6 +51,10 @@ def _saved_loss() -> float:
 def _vw_loss() -> float:
     report = output_of(*VW, "-t", "-i", VW_MODEL, "-d", inputs.clicks_file("test", "vw"))
     return float(re.search(r"average loss = (\S+)", report)[1])
+
+
+def _bar(best_of_peers: float) -> float:
+    return GOOD_LOSS if inputs.SCALE == 1 else 1.01 * best_of_peers
 
 
 def _command(words: tuple):
@@ -81,11 +86,9 @@ def parse():
 def file_to_model():
     ours, theirs = train_command(), vw_command()
     times = race({"aangel": _command(ours), "Vowpal Wabbit": _command(theirs)}, rounds=9)
-    loss = _saved_loss()
-    note = f"log loss {loss:.4f} against {_vw_loss():.4f}"
-    yield against_fastest(
-        "clicks, file to saved model", times, 2, note=note, sound=loss <= GOOD_LOSS
-    )
+    loss, their_loss = _saved_loss(), _vw_loss()
+    note, sound = f"log loss {loss:.4f} against {their_loss:.4f}", loss <= _bar(their_loss)
+    yield against_fastest("clicks, file to saved model", times, 2, note=note, sound=sound)
     note = f"Vowpal Wabbit, which streams and hashes: {peak_megabytes(*theirs):.0f} MB"
     yield Result("clicks, peak memory", peak_megabytes(*ours), "limit", 1000, 1, note, unit="MB")
 
@@ -149,7 +152,7 @@ def from_memory():
         "scikit-learn SGD": SGDClassifier("log_loss", alpha=1e-7, average=True, **steps),
     }
     times, losses = race_estimators(inputs.clicks(), estimators, rounds=5)
-    yield at_equal_quality("clicks, from memory", times, losses, GOOD_LOSS, 3)
+    yield at_equal_quality("clicks, from memory", times, losses, _bar(min(losses.values())), 3)
 
     estimators = {"aangel": aangel.LogisticRegression(), "LIBLINEAR": liblinear(30, 5)}
     times, losses = race_estimators(inputs.reviews(), estimators, rounds=5)

@@ -141,15 +141,20 @@ def assign(
                     listed[np.uint64(count)], count = some + trailing_zeros(wanted), count + 1
                     wanted &= wanted - np.uint64(1)
             _measure(points, listed, count, panel[group], simd.load(norms, WIDTH * group), found)
+            # Listing the rows that improve leaves no branch to guess behind a long computation.
+            better, improved = 0, listed[CHUNK + WIDTH :]
             for at in range(count):
-                own, vector = listed[at], simd.load(found, WIDTH * at)
-                least = simd.least(vector)
+                own, least = listed[at], simd.least(simd.load(found, WIDTH * at))
                 if len(bounds):
                     bounds[group, own] = _root(least, squares[own], -1)
-                if least < best[own]:
-                    place = trailing_zeros(simd.at_most(vector, simd.splat(least)))
-                    nearest[own], best[own] = first_centre + WIDTH * group + place, least
-                    reach[own] = min(reach[own], _root(least, squares[own], 1))
+                improved[np.uint64(better)] = at
+                better += least < best[own]
+            for chosen in improved[:better]:
+                own, vector = listed[chosen], simd.load(found, WIDTH * chosen)
+                least = simd.least(vector)
+                place = trailing_zeros(simd.at_most(vector, simd.splat(least)))
+                nearest[own], best[own] = first_centre + WIDTH * group + place, least
+                reach[own] = min(reach[own], _root(least, squares[own], 1))
 
 
 @kernel

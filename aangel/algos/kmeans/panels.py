@@ -100,7 +100,7 @@ class Panel:
 
     def _arguments(self, points: Points) -> Any:
         room = kernels.CHUNK + WIDTH
-        scratch = (np.empty(room, np.uint32), np.empty(room * WIDTH, np.float32))
+        scratch = (np.empty(2 * room, np.uint32), np.empty(room * WIDTH, np.float32))
         cells = self._cells.reshape(len(self._cells), self._cells[0].size)
         return (*points[:5], cells, self._norms, *scratch)
 
