@@ -30,7 +30,7 @@ table({name: option for name, option in common.items() if name not in data})
 for name, options in declared.items():
     print(f"\n## `{name}`\n\n{ALGORITHMS[name].summary}.\n")
     table({name: option for name, option in options.items() if name not in common})
-print("\n## `predict`\n\nAll but `threads` need a [cluster](clusters.md#prediction).\n")
+print("\n## `predict`\n\nAll but `threads` need a [cluster](prediction.md).\n")
 table({name: each for name, each in PredictionOptions.declared().items() if name not in data})
 print("\n## Processes\n\nIn Python these are arguments of a [cluster](clusters.md).\n")
 table(ClusterOptions.declared() | NetworkOptions.declared())
