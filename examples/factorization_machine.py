@@ -62,7 +62,7 @@ async def main(worker: Worker, args: list[str]):
             total += loss
         result = {"epoch": epoch + 1, "logloss": await worker.reduce(total) / count}
         if worker.rank == 0:
-            worker.report("trained", **result)
+            worker.report("round", record=result)
 
     intercept = (await bias.pull()).item()
     if options.save and worker.rank == 0:

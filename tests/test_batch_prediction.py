@@ -2,15 +2,18 @@
 
 import asyncio
 import gzip
+import threading
 import uuid
 
 import fsspec
 import numpy as np
 import pandas as pd
 import pytest
+from fsspec.implementations.local import LocalFileSystem
 
 import aangel
 from aangel.api import Training
+from aangel.data.batches import in_order
 from aangel.launch.cluster import EmbeddedCluster
 from aangel.program.part_folder import PartFolder
 from tests.engines.workloads import OPTIONS, table_for
@@ -184,3 +187,31 @@ def test_model_data_and_parts_on_s3(clicks, s3):
     store.invalidate_cache()
     assert len(store.find(f"{root}/out")) == 1 + len(files) == 3
     assert joined([store.cat(each).decode() for each in files]) == clicks[2]
+
+
+def test_parts_survive_a_failure_while_they_move(clicks, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError("not now")
+
+    with monkeypatch.context() as patch, pytest.raises(aangel.JobError, match=r"are in .*\.parts"):
+        patch.setattr(LocalFileSystem, "mv", refuse)
+        predicted(*clicks[:2], tmp_path / "out")
+    assert joined([each.read_text() for each in sorted(tmp_path.glob("out/.*/[0-9]"))]) == clicks[2]
+    predicted(*clicks[:2], tmp_path / "out")
+
+
+def test_a_file_that_appears_meanwhile_costs_nothing(clicks, tmp_path):
+    notes = tmp_path / "out" / "notes"
+    assert predicted(*clicks[:2], notes.parent, on_event=lambda _: notes.touch()).rows == 3000
+    assert notes.exists()
+
+
+def test_abandoned_batches_do_not_wait_for_their_threads():
+    release = threading.Event()
+    batches = in_order(lambda item: item and release.wait(20), range(10))
+    next(batches)
+    closing = threading.Thread(target=batches.close)
+    closing.start()
+    closing.join(10)
+    assert not closing.is_alive()
+    release.set()

@@ -101,6 +101,7 @@ def test_a_command_prints_the_address_first_and_saves_a_report(rows, tmp_path, m
     assert run.dashboard.startswith("dashboard at http://127.0.0.1:") and "=mine\n" in run.dashboard
     saved = saved_status(tmp_path / "m.html")
     assert saved["rounds"] == aangel.load(tmp_path / "m").history_
+    assert saved["kept"] == saved["rounds"][-1]
     assert saved["data"][0] == "read 300 rows with 4 features"
     assert lanes_of(saved)[0]["step"] == 100
     quiet = ("--dashboard", "off", "--report", "off")
@@ -170,6 +171,7 @@ def test_a_status_is_bounded_strict_json_without_passwords():
     for epoch in range(10_000):
         board.hear({"kind": "round", "record": {"epoch": epoch, "loss": np.nan, "note": "text"}})
         board.log("worker 0", "https://me:hunter2@store/x " + "y" * 5000)
+    board.log("worker 0", "y" * 1980 + " https://me:hunter2secret@store/x")
     board.end(asyncio.CancelledError())
     status = board.status()
     assert len(status["rounds"]) <= 2000 and status["rounds"][-1] == {"epoch": 9999, "loss": None}

@@ -54,7 +54,8 @@ def test_links_lead_to_files_and_headings():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text()):
             name, _, anchor = link.partition("#")
-            assert (target := page.parent / (name or page.name)).exists(), f"{page}: {link}"
+            target = page.parent / (name or page.name)
+            assert target.exists(), f"{page}: {link}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.M)
                 anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

@@ -283,3 +283,18 @@ def test_huge_ids_are_refused(tmp_path):
     for to in ("onnx", "xgboost"):
         with pytest.raises(InputError, match="1,099,511,627,77"):
             aangel.export(model, to, tmp_path / "out")
+
+
+@pytest.mark.parametrize("to", ["onnx", "xgboost", "parquet", "csv"])
+def test_an_export_replaces_only_an_export(to, tmp_path):
+    table, path = pd.DataFrame({"y": range(50), "x": range(50)}), tmp_path / "file"
+    kind = aangel.GBDTRegressor if to == "xgboost" else aangel.LinearRegression
+    model = kind().fit(table, label="y")
+    for _ in range(2):
+        aangel.export(model, to, path)
+    for write in (table.to_csv, table.to_parquet):
+        write(path)
+        before = path.read_bytes()
+        with pytest.raises(aangel.InputError, match="not an earlier export"):
+            aangel.export(model, to, path)
+        assert path.read_bytes() == before

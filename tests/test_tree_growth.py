@@ -1,6 +1,9 @@
 """Splits, leaves and losses, against naive numpy and XGBoost."""
 
+import functools
+
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import xgboost
@@ -10,10 +13,13 @@ from sklearn.tree import DecisionTreeRegressor
 import aangel
 from aangel.algos.trees import losses
 from aangel.algos.trees.edges import cut_columns, sort_columns
+from aangel.api import Training
+from aangel.base.threads import Compute, compute_pool
 from aangel.launch.cluster import EmbeddedCluster
+from aangel.launch.fingerprint import fingerprint as fingerprint_of
 from tests import naive_trees
 from tests.planted_table import visits
-from tests.support import coin_flips, sparse_features
+from tests.support import coin_flips, fingerprint, sparse_features
 
 DIVISIONS = ["rows", "features"]
 
@@ -246,3 +252,27 @@ def test_of_equal_columns_the_first_wins_however_they_are_grouped(monkeypatch):
         x = sparse_features(random, 200, 1, 0.1).toarray().repeat(6, axis=1)
         model = aangel.GBDTRegressor(n_estimators=1, max_depth=1, divide="features")
         assert model.fit(x, random.normal(size=200)).model_.trees_.ids.tolist() == [0]
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_one_lane_on_several_threads_grows_the_trees_of_several_lanes(classes):
+    """The column of many categories takes two bytes in a row."""
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(random.normal(size=(60_000, 3)), columns=["a", "b", "c"])
+    codes = random.integers(700, size=len(table))
+    table["code"] = [f"c{each}" for each in codes]
+    y = (table.a * table.b + 2 * np.sin(codes) + random.normal(size=len(table))).rank() * classes
+    options = {"n_estimators": 6, "subsample": 0.9, "min_child_weight": 5}
+    fit = functools.partial(Training, "gbdt", table, (y // (len(y) + 1)).astype(str), **options)
+    lanes = fit(cluster=EmbeddedCluster(2, 2, 1)).wait()
+    shared = fit(threads=3)
+    assert shared.submission.job.lanes == 1
+    assert fingerprint(shared.wait())[0] == fingerprint(lanes)[0]
+    assert lanes.trees_.category_counts.any()
+    one, other = (fingerprint_of(fit(threads=count).submission) for count in (1, 2))
+    assert one == other  # So that either resumes from the other's checkpoint.
+
+
+def test_work_that_no_thread_takes_is_done_by_the_caller():
+    with compute_pool(1) as pool:
+        assert pool.submit(Compute(pool, 1).spread, abs, [-1, -2, 3]).result(10) == [1, 2, 3]

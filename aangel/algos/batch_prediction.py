@@ -24,7 +24,7 @@ from aangel.program.stretches import read_stretches
 
 async def predict(worker: Worker, arguments: dict[str, Any]) -> list[tuple[int, int]]:
     """Returns the number and the rows of each of this lane's parts."""
-    SCORING_THREADS.set(worker.compute.threads)
+    SCORING_THREADS.set(worker.threads)
     text, model = await worker.text("data"), await _model(worker, arguments)
     scribe = _Scribe(worker, model, text, arguments)
     await scribe.start()

@@ -4,6 +4,7 @@ Only their options are imported at first, so a job compiles and links the kernel
 """
 
 import importlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from aangel.algos.als.options import AlsOptions
@@ -11,6 +12,7 @@ from aangel.algos.kmeans.options import KMeansOptions
 from aangel.algos.lda.options import LdaOptions
 from aangel.algos.linear.options import OPTIONS as LINEAR
 from aangel.algos.trees.options import OPTIONS as TREES
+from aangel.algos.trees.options import is_narrow
 from aangel.base.errors import InputError
 from aangel.program import JobOptions
 
@@ -28,8 +30,8 @@ class Algorithm(NamedTuple):
     """Whether it takes features as they are: infinite ones too, and none derived."""
     takes: str = "labelled"
     """Or points, ratings or documents."""
-    entries_per_lane_thread: int = 0
-    """If given, one lane with several threads suits a table better than a lane for each."""
+    suits_one_lane: Callable[[dict[str, Any]], bool] = lambda _: False
+    """From the program's arguments: whether one lane with all threads beats a lane for each."""
 
     @property
     def summary(self) -> str:
@@ -51,7 +53,7 @@ ALGORITHMS = {
         *_TREES,
         1_000_000,
         raw=True,
-        entries_per_lane_thread=600_000,
+        suits_one_lane=is_narrow,
     ),
     "forest": Algorithm(TREES["forest"], "trees.bagging.train", *_TREES, 10_000, raw=True),
     "tree": Algorithm(TREES["tree"], "trees.bagging.train", *_TREES, 1_000_000, raw=True),

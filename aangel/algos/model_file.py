@@ -5,13 +5,12 @@ import math
 import struct
 import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from aangel.base.arrays import Array
-from aangel.base.atomic import replacing, writable_target
+from aangel.base.atomic import own_target, replacing
 from aangel.base.errors import InputError
 from aangel.base.places import PathLike, Place, all_bytes, first_bytes, place_of, shown
 from aangel.data.text import Text
@@ -26,11 +25,7 @@ _DTYPES = ("<u4", "<u8", "<i4", "<i8", "<f4", "<f8")
 
 def model_target(path: PathLike) -> Place:
     """Where a model may be saved: it replaces nothing but an earlier model or an empty file."""
-    target = writable_target(path)
-    special = isinstance(target, Path) and target.exists() and not target.is_file()
-    if special or not _MAGIC.startswith(_start(target)):
-        raise InputError(f"{shown(path)} exists and is not an aangel model; choose another path")
-    return target
+    return own_target(path, _MAGIC, "model")
 
 
 def write(path: PathLike, description: dict[str, Any], arrays: dict[str, Array]) -> None:

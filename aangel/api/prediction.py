@@ -17,12 +17,12 @@ from aangel.data.options import ReadingOptions
 from aangel.data.sources import as_paths
 from aangel.data.streams import Stream
 from aangel.data.text import Text
-from aangel.launch.cluster import Cluster
+from aangel.launch.cluster import Cluster, checked_cluster
 from aangel.launch.inputs import Files, Input
 from aangel.launch.session import Session
 from aangel.launch.submission import About, EventHandler, Submission, tell_plainly
 from aangel.program import JobOptions, Outcome
-from aangel.program.job import WatchOptions
+from aangel.program.options import WatchOptions
 from aangel.program.part_folder import PartFolder
 
 _OF_JOBS = JobOptions.declared()
@@ -60,8 +60,7 @@ class Prediction:
         from aangel.algos import batch_prediction
 
         chosen = PredictionOptions.checked(options)
-        if not isinstance(cluster, Cluster):
-            raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
+        cluster = checked_cluster(cluster)
         if not (paths := as_paths(data)):
             raise InputError("a cluster predicts from files; for data in memory use model.predict")
         stored = _stored_model(model)
@@ -71,6 +70,8 @@ class Prediction:
         model_class(algorithm)
         text = Text(_files_for(algorithm, paths))
         self._folder = _output_folder(output, text)
+        if isinstance(chosen.report, str) and self._folder.would_hold(chosen.report):
+            raise InputError("--report must be outside the folder of predictions")
         inputs = {"model": _input(stored), "data": _input(text)}
         inputs["output"] = Input({}, 0, self._folder)
         arguments = {
@@ -83,6 +84,7 @@ class Prediction:
         of_job = {name: value for name, value in vars(chosen).items() if name in _OF_JOBS}
         settings = JobOptions.checked(of_job | {"threads": 1})
         job = cluster.job(batch_prediction.predict, arguments, inputs, settings)
+        job = job._replace(lane_threads=chosen.threads or cluster.threads)
         about = About(f"predict {shown(model)} on {text}")
         self._submission = Submission(
             job, inputs, on_event or tell_plainly, settings, self._commit, about=about

@@ -14,15 +14,14 @@ from aangel.base.kernel import link_kernels
 from aangel.base.threads import available_cpus
 from aangel.data.files import find_files
 from aangel.data.options import ReadingOptions
-from aangel.data.schema import VECTOR, Schema
 from aangel.data.sources import Paths
-from aangel.launch.cluster import Cluster, EmbeddedCluster
+from aangel.launch.cluster import Cluster, EmbeddedCluster, checked_cluster
 from aangel.launch.inputs import Input
 from aangel.launch.session import Session
 from aangel.launch.submission import About, EventHandler, Submission, tell_plainly
 from aangel.program import Outcome
 
-_LANES_PER_SERVER, _NARROW_COLUMNS = 4, 600
+_LANES_PER_SERVER = 4
 
 
 class Training:
@@ -48,9 +47,7 @@ class Training:
         chosen = self._algorithm.options.checked(options)
         if options.get("early_stopping_rounds") and valid is None:
             raise InputError("early stopping needs validation data; give --valid (valid=...)")
-        if not isinstance(cluster, Cluster | None):
-            raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
-        if cluster := cluster or _cluster_holding(features):
+        if cluster := _cluster_holding(features) if cluster is None else checked_cluster(cluster):
             features = cluster.adopt(features)
             valid = cluster.adopt(valid) if self._algorithm.takes == "labelled" else valid
         given, self._held_out = Given(features, labels, sample_weight, initial), None
@@ -66,19 +63,17 @@ class Training:
         self.inputs = prepared.named | (
             {INITIAL_MODEL: Input.of_arrays(prepared.arrays)} if prepared.arrays else {}
         )
-        entries, per_thread = self.inputs["train"].entries, self._algorithm.entries_per_lane_thread
-        one_lane = not cluster and per_thread and _is_narrow(prepared.arguments, options)
-        per_thread = per_thread if one_lane else self._algorithm.entries_per_lane
-        self.cluster = cluster or _embedded(entries // per_thread, chosen.threads)
+        useful_lanes = self.inputs["train"].entries // self._algorithm.entries_per_lane
+        self.cluster = cluster or _embedded(useful_lanes, chosen.threads)
         arguments = {"algorithm": algorithm, "options": chosen.as_dict(), "initial": prepared.facts}
         arguments |= dict.fromkeys(("width", "format", "schema")) | prepared.arguments
         job = self.cluster.job(imported(self._algorithm.program), arguments, self.inputs, chosen)
-        if one_lane:
-            job = job._replace(lanes=1, arguments=arguments | {"lane_threads": job.lanes})
+        if not cluster and self._algorithm.suits_one_lane(arguments):
+            job = job._replace(lanes=1, lane_threads=job.lanes)
         about = About(
             f"{algorithm} on {self.inputs['train'].described.get('name', 'a matrix')}",
             save_as and f"{save_as}.html",
-            operator.attrgetter("history_"),
+            operator.attrgetter("history_", "best_iteration_"),
         )
         self.submission = Submission(
             job, self.inputs, self._on_event, chosen, self._collect, about=about
@@ -126,14 +121,6 @@ def _cluster_holding(data: Any) -> Cluster | None:
 
         return RayCluster()
     return None
-
-
-def _is_narrow(facts: dict[str, Any], options: dict[str, Any]) -> bool:
-    """Whether it is known that trees will grow from histograms of the rows."""
-    schema = facts["schema"] and Schema.of(facts["schema"])
-    has_vectors = schema and any(column.kind == VECTOR for column in schema.features)
-    width = len(schema.features) if schema and not has_vectors else facts["width"]
-    return not options.get("divide") and bool(width) and width < _NARROW_COLUMNS
 
 
 def _embedded(useful_lanes: int, threads: int | None) -> Cluster:

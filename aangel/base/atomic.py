@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from aangel.base.errors import InputError, JobError
-from aangel.base.places import PathLike, Place, place_of, shown
+from aangel.base.places import PathLike, Place, first_bytes, place_of, shown
 from aangel.base.urls import filesystem, writing_failures
 
 
@@ -26,6 +26,15 @@ def writable_target(path: PathLike) -> Place:
         raise InputError(f"cannot write {name}: its folder does not exist")
     if not all(os.access(each, os.W_OK) for each in (target.parent, target) if each.exists()):
         raise InputError(f"cannot write {name}: permission denied")
+    return target
+
+
+def own_target(path: PathLike, mark: bytes, kind: str) -> Place:
+    """Like `writable_target`, but a file there must start with `mark`, as far as it goes."""
+    target = writable_target(path)
+    special = isinstance(target, Path) and target.exists() and not target.is_file()
+    if special or not mark.startswith(first_bytes(target, len(mark)) or b""):
+        raise InputError(f"{shown(path)} exists and is not an aangel {kind}; choose another path")
     return target
 
 

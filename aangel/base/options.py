@@ -164,6 +164,12 @@ class Options(Declared):
     def __post_init__(self) -> None:
         """Refuse what is wrong only in combination."""
 
+    def __setattr__(self, name: str, _: Any) -> None:
+        raise dataclasses.FrozenInstanceError(name)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(**{vars(self)})"
+
     def as_dict(self) -> dict[str, Any]:
         return dict(vars(self))
 

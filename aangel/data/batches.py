@@ -203,10 +203,14 @@ def in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but only a few items ahead, so that memory stays flat."""
     threads = SCORING_THREADS.get() or available_cpus()
     running: deque[Future[R]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for item in items:
             running.append(pool.submit(function, item))
             if len(running) > 2 * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+    finally:
+        # If it is abandoned this may run on any thread, even on a loop that the others wait for.
+        pool.shutdown(wait=False, cancel_futures=True)

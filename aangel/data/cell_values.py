@@ -199,5 +199,5 @@ def _complaint(column: Column, cell: str, found: int) -> str:
         return f'"{shown}" in {column.name!r} {_DOUBTS[found]}'
     if found == cells.HUGE:
         return f'expected a number within ±3.4e38 in {column.name!r}, found "{shown}"'
-    hint = "; to train on it as categories, give --categorical" if column.role == FEATURE else ""
+    hint = "; if it has categories, train with --categorical" if column.role == FEATURE else ""
     return f'expected a {column.kind} in {column.name!r}, found "{shown}"{hint}'

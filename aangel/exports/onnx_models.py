@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from aangel.base.arrays import Array
-from aangel.base.errors import InputError
 from aangel.exports.onnx_columns import Columns
 from aangel.exports.onnx_graph import Graph
 from aangel.exports.onnx_trees import tree_scores
 
 
 def onnx_file(model: Any) -> bytes:
-    if model.algorithm in ("als", "lda"):
-        raise InputError(f"onnx is not for {model.algorithm} models; export to parquet or csv")
     graph = Graph()
     if model.algorithm == "kmeans":
         _nearest_centre(graph, model)

@@ -58,8 +58,12 @@ def _of_matrix(model: Any) -> Columns:
 
 def _of_table(model: Any) -> Columns:
     schema, trees = model.schema, model.trees_
-    if schema.transforms or {DATE, VECTOR} & {column.kind for column in schema.features}:
-        raise InputError("XGBoost has no dates, crosses or vectors beside columns; export to onnx")
+    odd = [column.name for column in schema.features if column.kind in (DATE, VECTOR)]
+    if schema.transforms or odd:
+        raise InputError(
+            "XGBoost has no dates, crosses or vectors beside columns; export to onnx, or train "
+            + (f"with --ignore {','.join(odd)}" if odd else "without --cross")
+        )
     names, features = _names(model), Features(schema)
     known = known_categories(model, np.unique(trees.categories))
     owned = {

@@ -264,3 +264,9 @@ class LocalCluster(_OneMachine):
         return LoopThread(
             functools.partial(launch_local, *sizes, self.node_timeout), available_cpus()
         )
+
+
+def checked_cluster(cluster: Any) -> Cluster:
+    if not isinstance(cluster, Cluster):
+        raise InputError(f"cluster must be a cluster such as LocalCluster(); got {cluster!r}")
+    return cluster

@@ -10,6 +10,7 @@ from aangel.base.threads import WAITING, Compute
 from aangel.launch.attempt import Attempt, new_number
 from aangel.launch.checkpoint_files import Checkpoints
 from aangel.launch.contact import CLIENT, Contact
+from aangel.launch.fingerprint import fingerprint
 from aangel.launch.inputs import Files
 from aangel.launch.nodes import Nodes
 from aangel.launch.submission import Submission
@@ -53,8 +54,8 @@ class Session:
         # Nothing could undo what an attempt did to tables that it borrowed.
         if job.borrowed or not (self.nodes.can_fail or options.checkpoint):
             return await self._until_done(submission, job, None, watch)
-        fingerprint = await compute(submission.fingerprint) if options.checkpoint else {}
-        files = Checkpoints(store_at(options.checkpoint), fingerprint)
+        identifying = await compute(fingerprint, submission) if options.checkpoint else {}
+        files = Checkpoints(store_at(options.checkpoint), identifying)
         try:
             await files.run(compute, files.claim, options.fresh)
             identity = new_number() if self.nodes.can_fail else None
@@ -81,7 +82,7 @@ class Session:
                 if changed and files:
                     tell({"kind": "warning", "message": _CHANGED})
                     await files.run(
-                        self.compute, files.start_over, await self.compute(submission.fingerprint)
+                        self.compute, files.start_over, await self.compute(fingerprint, submission)
                     )
                     master.notify("release", 0, job.identity)
                     job = job._replace(identity=new_number())

@@ -1,16 +1,11 @@
 """A job with all that only the client needs to know of it."""
 
-import hashlib
 import sys
 import warnings
-import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-import numpy as np
-
 from aangel.base import shipping
-from aangel.data.options import DataOptions
 from aangel.launch.inputs import Files, Input
 from aangel.program import Job, JobOptions, Outcome
 from aangel.program.events import describe_event
@@ -39,8 +34,8 @@ class About(NamedTuple):
     title: str = "job"
     usual_report: str | None = None
     """Where the report of a job that succeeds goes, unless its options say."""
-    history: Callable[[Any], list[dict[str, float]] | None] = lambda _: None
-    """Every round's record, from the job's result. A resumed job has not told of them all."""
+    history: Callable[[Any], tuple[list[dict[str, float]], int] | None] = lambda _: None
+    """From the result: all rounds, of which a resumed job has told only some, and the one kept."""
 
 
 class Submission(NamedTuple):
@@ -70,46 +65,3 @@ class Submission(NamedTuple):
             if isinstance(each.source, Files):
                 described[name] = {**each.described, "stamps": each.source.stamps()}
         return self.job._replace(inputs=described, code=self.code())
-
-    def fingerprint(self) -> dict[str, str]:
-        """What must be the same for a checkpoint to serve, by the words that a refusal uses.
-
-        Only what both runs have is compared, as either may have loaded further modules.
-        """
-        job, code, arguments = self.job, self.code(), self.job.arguments
-        options = {}
-        if isinstance(arguments, dict) and isinstance(arguments.get("options"), dict):
-            arguments, options = {**arguments, "options": None}, arguments["options"]
-        return {
-            "data": _digest({name: each.source.identity() for name, each in self.inputs.items()}),
-            "data options": _digest(self.options.only(DataOptions)),
-            # The checkpoint has the lanes, whatever the threads.
-            **{
-                f"options ({name})": _digest(value)
-                for name, value in options.items()
-                if name != "threads"
-            },
-            "options": _digest([arguments, job.sync, job.seed, job.staleness]),
-            "code": _digest(job.program.rpartition("/")[2]),
-            **{
-                f"code in {place.split('/', 2 if place.startswith('scripts') else 1)[-1]}": _digest(
-                    content
-                )
-                for place, content in (code["files"] if code else {}).items()
-            },
-        }
-
-
-def _digest(value: Any) -> str:
-    if isinstance(value, np.ndarray):
-        rows = np.array_split(np.atleast_1d(value), 1 + (value.nbytes >> 26))
-        value = [
-            value.dtype.str,
-            value.shape,
-            *(zlib.crc32(each.tobytes()) for each in rows),
-        ]
-    elif isinstance(value, dict):
-        value = sorted((repr(key), _digest(item)) for key, item in value.items())
-    elif isinstance(value, list | tuple):
-        value = [_digest(item) for item in value]
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:32]

@@ -16,7 +16,7 @@ from aangel.launch.submission import Submission
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.node.master import READING_TIMEOUT_S
-from aangel.program.job import ANY_LOCAL_PORT
+from aangel.program.options import ANY_LOCAL_PORT
 from aangel.web.board import Board
 from aangel.web.door import Door
 from aangel.web.report import report_target, save_report
@@ -71,7 +71,8 @@ class Watch:
 
     def succeed(self, result: Any) -> None:
         if history := self._submission.about.history(result):
-            self._board.rounds = history
+            rounds, best = history
+            self._board.rounds, self._board.kept = rounds, rounds[best]
 
     @contextlib.asynccontextmanager
     async def following(self, master: Connection, number: int) -> AsyncIterator[None]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
+from aangel.base.errors import InputError
 from aangel.net.connection import Connection
 
 
@@ -20,3 +21,10 @@ class Network(Protocol):
 
     async def connect(self, address: str, local: str, peer: str) -> Connection:
         """One attempt, which raises `ConnectionLost`. The names are for messages."""
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535:
+        raise InputError(f"an address must be HOST:PORT; got {address!r}")
+    return host.strip("[]"), int(port)

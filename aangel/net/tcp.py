@@ -16,7 +16,7 @@ from typing import NamedTuple
 from aangel.base.errors import InputError, JobError
 from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
-from aangel.net.network import Listener
+from aangel.net.network import Listener, host_and_port
 from aangel.net.secret import proof, tls_context
 from aangel.net.sockets import SocketLink
 
@@ -40,10 +40,7 @@ class Listening(NamedTuple):
 
 
 def split_address(address: str) -> tuple[str, int]:
-    host, _, port = address.removeprefix(_PLAIN).rpartition(":")
-    if not host or not port.isdecimal() or int(port) > 65535:
-        raise InputError(f"an address must be HOST:PORT; got {address!r}")
-    return host.strip("[]"), int(port)
+    return host_and_port(address.removeprefix(_PLAIN))
 
 
 async def dial_directly(host: str, port: int) -> socket.socket:

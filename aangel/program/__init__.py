@@ -3,7 +3,8 @@
 from aangel.base.kernel import helper, kernel
 from aangel.data.block import Block
 from aangel.program.dataset import Dataset, IndexedBlock, NumberedRows
-from aangel.program.job import Job, JobOptions, Outcome, RecoveryOptions
+from aangel.program.job import Job, Outcome
+from aangel.program.options import JobOptions, RecoveryOptions
 from aangel.program.regrouping import by_key, regrouped
 from aangel.program.store import Stored
 from aangel.program.worker import Worker

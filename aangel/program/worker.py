@@ -56,6 +56,8 @@ class Worker(Party, Collectives):
         self.inputs = frozenset(job.inputs)
         self.compute = client.compute
         """`await worker.compute(function, *arguments)` runs a function on a thread."""
+        self.threads = job.lane_threads or client.compute.threads
+        """How many this lane may keep busy."""
         self._job, self._number, self._master = job, number, master
         self._progress_at, self._shelf, self._store = -math.inf, shelf, store
         self.keeps_blocks = shelf is not None
@@ -114,6 +116,8 @@ class Worker(Party, Collectives):
 
     def report(self, kind: str, **fields: Any) -> None:
         """Tell the client something."""
+        if kind == "round" and not isinstance(fields.get("record"), dict):
+            raise InputError('a round needs record={"epoch": 1, "loss": 0.5}, or the like')
         self._master.notify("event", self._number, {"kind": kind, **detached(fields)})
 
     def progress(self, stage: str, done: int, total: int | None) -> None:

@@ -21,6 +21,8 @@ class Board:
         self._state, self._error = "running", ""
         self.rounds: list[dict[str, Any]] = []
         """A record's first field counts the rounds."""
+        self.kept: dict[str, Any] | None = None
+        """The record of the round that the model is from, once there is a model."""
         self._data: list[str] = []
         self._progress: dict[str, Any] | None = None
         self._stage_start = (0.0, 0)
@@ -57,6 +59,8 @@ class Board:
         self._ended = self._now()
         if isinstance(error, Exception):
             self._state, self._error = "failed", without_secrets(str(error))
+            for note in getattr(error, "__notes__", ()):
+                self.log("traceback", without_secrets(note)[-_LONGEST_LINE:])
         else:
             self._state = "stopped" if error else "finished"
 
@@ -75,6 +79,7 @@ class Board:
             "progress": self._progress and self._progress | {"left_s": self._left_s()},
             "data": self._data,
             "rounds": [_numbers_of(record) for record in self.rounds[::-stride][::-1]],
+            "kept": self.kept and _numbers_of(self.kept),
             "workers": self._nodes.workers(recent=running),
             "servers": self._nodes.servers(recent=running),
             **self._counts,
@@ -86,7 +91,7 @@ class Board:
         return min(self._now(), self._ended) - self._began
 
     def _line(self, text: str, **facts: str) -> dict[str, Any]:
-        return {"at_s": self._elapsed_s(), **facts, "text": without_secrets(text[:_LONGEST_LINE])}
+        return {"at_s": self._elapsed_s(), **facts, "text": without_secrets(text)[:_LONGEST_LINE]}
 
     def _advance(self, stage: str, done: int, total: int | None) -> None:
         earlier = self._progress

@@ -9,6 +9,7 @@ import socket
 from urllib.parse import quote
 
 from aangel.base.errors import InputError
+from aangel.net.network import host_and_port
 from aangel.web.board import Board
 
 TOKEN_VARIABLE = "AANGEL_DASHBOARD_TOKEN"
@@ -16,15 +17,15 @@ TOKEN_VARIABLE = "AANGEL_DASHBOARD_TOKEN"
 
 class Door:
     def __init__(self, address: str, board: Board) -> None:
-        host, _, port = address.rpartition(":")
-        family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+        host, port = host_and_port(address)
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            self._socket = socket.create_server((host.strip("[]"), int(port)), family=family)
+            self._socket = socket.create_server((host, port), family=family)
         except OSError as error:
             cause = str(error.strerror).partition(" (while")[0]
             raise InputError(f"the dashboard cannot listen at {address}: {cause}") from None
         self._token = os.environ.get(TOKEN_VARIABLE) or secrets.token_urlsafe(18)
-        host = socket.gethostname() if host in ("0.0.0.0", "[::]") else host
+        host = socket.gethostname() if host in ("0.0.0.0", "::") else address.rpartition(":")[0]
         self.url = f"http://{host}:{self._socket.getsockname()[1]}/?token={quote(self._token)}"
         self._board, self._ended = board, asyncio.Event()
         self._serving: asyncio.Task[None] | None = None

@@ -78,7 +78,9 @@ def test_data_on_hdfs_and_a_model_that_replaces_the_last(hdfs, data, seed):
     assert_as_local(aangel.load(model), "logistic", random_state=seed)
     succeed("predict", model, f"{WEB}/{data}", "--output", f"{WEB}/models/scores.csv")
     assert hdfs.cat_file("/models/scores.csv").count(b"\n") == 6001
-    assert sorted(hdfs.ls("/models")) == ["/models/scores.csv", "/models/visits"]
+    assert sorted(hdfs.ls("/models")) == [
+        f"/models/{name}" for name in ("scores.csv", "visits", "visits.html")
+    ]
 
 
 def test_a_job_resumes_from_checkpoints_on_hdfs(hdfs):

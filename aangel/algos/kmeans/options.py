@@ -8,7 +8,8 @@ import numpy as np
 from aangel.base.options import Option, declare, integer, real
 from aangel.program import JobOptions
 
-SEEDINGS = PLUS_PLUS, RANDOM = "k-means++", "random"
+PLUS_PLUS = "k-means++"
+SEEDINGS = (PLUS_PLUS, "random")
 GIVEN = "given"
 
 

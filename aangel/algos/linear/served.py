@@ -1,16 +1,19 @@
 """A linear model that is too large for one process: its weights stay on the servers."""
 
 import asyncio
+from concurrent import futures
 from typing import Any
 
 from aangel.algos.linear.model import LinearModel
 from aangel.algos.model_file import ModelFile, checksum
 from aangel.base.arrays import Array
+from aangel.base.errors import JobError
 from aangel.base.keymap import KeyMap
 from aangel.program import Worker
 
 _SPREAD = ("ids", "weights")
 _CELLS_AT_ONCE = 1 << 20
+_LOOP_CHECK_S = 1
 
 
 async def served_model(worker: Worker, file: ModelFile) -> LinearModel:
@@ -35,7 +38,11 @@ async def served_model(worker: Worker, file: ModelFile) -> LinearModel:
     def look_up(ids: Array) -> tuple[Array, Array]:
         known = KeyMap()
         rows = known.add(ids)
-        return rows, asyncio.run_coroutine_threadsafe(table.pull(known.keys), loop).result()
+        pull = asyncio.run_coroutine_threadsafe(table.pull(known.keys), loop)
+        while futures.wait([pull], _LOOP_CHECK_S).not_done and not pull.cancelled():
+            if loop.is_closed():
+                raise JobError("the job was stopped")
+        return rows, pull.result()
 
     def small_parts() -> dict[str, Any]:
         """With the last ids, which say how wide the model is."""

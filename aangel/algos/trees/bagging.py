@@ -122,7 +122,8 @@ class Forest:
             shares = job.targets.class_totals * job.targets.class_weights
             self._prior = (shares / shares.sum()).round(6)
             self._units = (weight_unit, weight_unit)
-            squares = await job.team.total(float(weights @ weights)) * (1 - (self._prior**2).sum())
+            impurity = float(1 - (self._prior**2).sum())
+            squares = await job.team.total(float(weights @ weights)) * impurity
         else:
             outputs = (job.labels - self.base[0]) * whole_weights * weight_unit
             sums = [

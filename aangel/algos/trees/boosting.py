@@ -132,7 +132,7 @@ class Booster:
         self.scores = await job.team.working_rows(own)
         self._shares = [
             _Share(rows, *np.empty((2, outputs, rows.stop - rows.start), np.float32))
-            for rows in job.team.shares(len(self.scores), _ROWS_WORTH_A_THREAD)
+            for rows in job.team.shares(len(self.scores), len(self.scores) / _ROWS_WORTH_A_THREAD)
         ]
         self._words = np.empty((outputs, len(self.scores), self._packing.words), np.int64)
         job.forget_rows()

@@ -270,7 +270,7 @@ def settle(histograms: I64Matrix, moves: I64Matrix) -> None:
 
 @kernel
 def take_over(histograms: I64Matrix, others: I64Matrix) -> None:
-    """Add the first of `others` to these, and leave them at zero."""
+    """Add the `others` to these, and leave them at zero."""
     for at in range(len(histograms)):
         own, other = histograms[at], others[at]
         for cell in range(len(own)):

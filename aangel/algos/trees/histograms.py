@@ -21,7 +21,8 @@ from aangel.base.arrays import I64, Array, I64Matrix, Scratch, grown
 from aangel.base.kernel import kernel
 from aangel.program import DenseTable, Part, Stored
 
-_BUDGET_BYTES = 1 << 26
+_BUDGET_BYTES, _THREADS_BUDGET_BYTES = 1 << 26, 1 << 28
+_CELLS_WORTH_A_THREAD = 1 << 19
 _NO_MOVES = np.empty((0, 2), np.int64)
 
 
@@ -111,7 +112,8 @@ class HistogramSearch:
         fitting = max(3, _BUDGET_BYTES // (8 * self._cells))
         self._new_rows = min(fitting // 3, most_nodes)
         self._kept_rows = min(2 * fitting // 3, most_nodes)
-        self._shares = team.shares(len(shards))
+        own_bytes = max(1, 8 * self._new_rows * self._cells)
+        self._shares = team.shares(len(shards), 1 + _THREADS_BUDGET_BYTES // own_bytes)
         """Of the shards, for each thread."""
         listed = max(len(bins.keys), kernels.ROWS_AT_ONCE) + 1
         self._rooms: list[Any] = [
@@ -229,9 +231,13 @@ class HistogramSearch:
             room: Any = (placement.rows.start, self._width, *self._rooms[thread], own)
             kernels.fill(jobs, lists, *self._rows(shard, placement), *room)
 
+        def add_up(some: slice) -> None:
+            for other in self._others:
+                kernels.take_over(histograms[some], other[some])
+
         self._visit(fill)
-        for other in self._others:
-            kernels.take_over(histograms[: len(jobs)], other)
+        if cells := len(self._others) * len(jobs) * self._cells:
+            self._team.spread(add_up, self._team.shares(len(jobs), cells / _CELLS_WORTH_A_THREAD))
 
     def _search_in_turn(self, nodes: Array) -> Array:
         grower, terms = self._grower, self._grower.terms

@@ -26,12 +26,11 @@ class TreeJob:
         self.targets, self.training, self.held_out, self._vocabulary = loaded
         self.earlier: dict[str, Any] = arguments["initial"] or {}
         self.features = Features(worker.schema)
-        self._threads: int = arguments.get("lane_threads", 1)
         self._seed = chance.derived(worker.seed, chance.TREES)
 
     async def prepare(self, plan: Plan) -> None:
         worker, own = self.worker, self.training
-        preparation = Preparation(worker, own.blocks, self.targets.rows, self._threads)
+        preparation = Preparation(worker, own.blocks, self.targets.rows)
         self.team, self.bins, self.search = await preparation.prepare(plan)
         self.labels, self.weights, self.numbers = [
             await self.team.working_rows(each) for each in (own.labels, own.weights, own.numbers)

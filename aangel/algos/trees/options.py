@@ -12,9 +12,11 @@ from aangel.algos.supervised import (
 )
 from aangel.base.errors import InputError
 from aangel.base.options import Option, choice, declare, fraction, integer, real, switch
+from aangel.data.schema import VECTOR, Schema
 
 CLASSIFICATION, REGRESSION = TASKS = ("classification", "regression")
 MAX_BINS = 4095
+_NARROW_COLUMNS = 500
 _ONE_ROW = "1, or the rows' mean weight if that is less"
 _TASK_OF = {
     **dict.fromkeys(("log", "gini", "entropy", "logloss", "auc", "accuracy"), CLASSIFICATION),
@@ -156,3 +158,11 @@ OPTIONS: dict[str, type[TreeOptions]] = {
     "forest": ForestOptions,
     "tree": DecisionTreeOptions,
 }
+
+
+def is_narrow(arguments: dict[str, Any]) -> bool:
+    """Whether the client can tell that trees will grow from histograms of the rows."""
+    schema = arguments["schema"] and Schema.of(arguments["schema"])
+    has_vectors = schema and any(column.kind == VECTOR for column in schema.features)
+    width = len(schema.features) if schema and not has_vectors else arguments["width"]
+    return not arguments["options"]["divide"] and 0 < (width or 0) < _NARROW_COLUMNS

@@ -50,10 +50,8 @@ class Prepared(NamedTuple):
 
 
 class Preparation:
-    def __init__(
-        self, worker: Worker, blocks: Stored[NumberedRows], rows: int, threads: int
-    ) -> None:
-        self._worker, self._blocks, self._rows, self._threads = worker, blocks, rows, threads
+    def __init__(self, worker: Worker, blocks: Stored[NumberedRows], rows: int) -> None:
+        self._worker, self._blocks, self._rows = worker, blocks, rows
         self._features = Features(worker.schema)
 
     async def prepare(self, plan: Plan) -> Prepared:
@@ -75,7 +73,7 @@ class Preparation:
             raise InputError(
                 f"dividing by {division} takes fewer than 2^31 rows; give --divide rows"
             )
-        team = Team(worker, division, self._threads)
+        team = Team(worker, division)
         by_columns = division == FEATURES or (is_wide and division == TREES)
         # The size is a power of two, so that stored zeros do not change which rows it has.
         size = min(_SAMPLED_ROWS, 2 ** int(np.log2(max(_LEAST_ROWS, _SAMPLED_ENTRIES / per_row))))

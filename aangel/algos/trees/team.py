@@ -1,5 +1,6 @@
 """How a job's lanes divide the work, and the loop in which they grow trees."""
 
+import math
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Protocol, TypeVar
 
@@ -31,9 +32,9 @@ class Search(Protocol):
 
 
 class Team:
-    def __init__(self, worker: Worker, division: str, threads: int) -> None:
-        """With several `threads`, a lane shares out its rows, and no level needs a message."""
-        self.worker, self.division, self.threads = worker, division, threads
+    def __init__(self, worker: Worker, division: str) -> None:
+        """A lane with several threads shares out its rows, and then no level needs a message."""
+        self.worker, self.division, self.threads = worker, division, worker.threads
         self.spread = worker.compute.spread
         self.alone = worker.lanes == 1 or division == TREES
         """Whether this lane needs no other to grow a tree."""
@@ -66,9 +67,9 @@ class Team:
         while len(grower.open):
             await search.place(grower.accept(await search.find()))
 
-    def shares(self, count: int, least: int = 1) -> list[slice]:
-        """Of so many things, one share for each thread that would get `least` or more."""
-        threads = max(1, min(self.threads, count // least))
+    def shares(self, count: int, most: float = math.inf) -> list[slice]:
+        """Of so many things: a share for each thread, but no more than `most` shares."""
+        threads = max(1, int(min(self.threads, count, most)))
         return [slice(count * at // threads, count * (at + 1) // threads) for at in range(threads)]
 
 

@@ -58,7 +58,7 @@ function drawHeader(status) {
   const facts = [
     ["elapsed", duration(status.elapsed_s)],
     ...(running ? [["time left", progress?.left_s == null ? "–" : duration(progress.left_s)]] : []),
-    ...Object.entries(status.rounds.at(-1) ?? {}).map(([name, value]) => [name, figure(value, 6)]),
+    ...Object.entries(status.kept ?? status.rounds.at(-1) ?? {}).map(([name, value]) => [name, figure(value, 6)]),
     ["workers", count(workers.length)],
     ["lanes", count(sum(workers.map((worker) => worker.lanes.length)))],
     ["servers", count(status.servers.length)],
@@ -85,6 +85,7 @@ let charts = [], chartedNames = "";
 
 function drawCurves(status) {
   const { rounds } = status, [counter, ...names] = new Set(rounds.flatMap(Object.keys));
+  byId("curves").hidden = !names.length && status.state !== "running";
   fill("no-curves", names.length ? "" : "No round has been reported.");
   // A measure shares a chart with its validation twin, and the loss with the validation log loss.
   const groups = new Map();
@@ -175,7 +176,9 @@ function fillColumns(id, rows, partsOf, describe) {
 function drawClocks(rows) {
   const field = rows.some((row) => row.clock) ? "clock" : "step";
   const place = (row) => row[field] ?? 0;
-  const lowest = Math.min(...rows.map(place)), highest = Math.max(...rows.map(place));
+  // The reading of a worker that does not answer is old, and says nothing of its lag.
+  const known = rows.some((row) => row.answering) ? rows.filter((row) => row.answering) : rows;
+  const lowest = Math.min(...known.map(place)), highest = Math.max(...known.map(place));
   // From just under the slowest, so that a lag of one clock in a thousand shows.
   const floor = Math.max(0, lowest - Math.max(2, (highest - lowest) / 3));
   const height = (row) => Math.max(0.02, (place(row) - floor) / (highest - floor) || 0);
@@ -208,7 +211,8 @@ function drawWorkers(status) {
   const rows = rowsOf(status.workers);
   drawClocks(rows);
   drawTimes(rows);
-  const state = (row) => (!row.answering ? "does not answer" : row.alarming ? "slow" : row.finished ? "finished" : "working");
+  const unfinished = status.state === "running" ? "working" : "cut short";
+  const state = (row) => (!row.answering ? "does not answer" : row.alarming ? "slow" : row.finished ? "finished" : unfinished);
   fillTable("workers", [
     ["", (row) => row.name, "words"],
     ["host", (row) => row.host, "words"],
@@ -234,7 +238,7 @@ function drawServers(status) {
     ["process memory", (row) => bytes(row.memory_bytes)],
     ["received", traffic("received_bytes")],
     ["sent", traffic("sent_bytes")],
-    ["traffic", traffic("bytes_per_s", "/s")],
+    [status.state === "running" ? "in the last 10 s" : "on average", traffic("bytes_per_s", "/s")],
   ], status.servers, "No reading yet.", (row) => !row.answering);
 }
 
