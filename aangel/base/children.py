@@ -17,7 +17,7 @@ def start_module(
     environment: Mapping[str, str],
     stderr: int,
     stdout: int | None = None,
-) -> "subprocess.Popen[bytes]":
+) -> subprocess.Popen[bytes]:
     """Run `python -m module`. Its own session keeps Ctrl-C for the parent to handle."""
     search_path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     inherited = {"PYTHONPATH": search_path, _PARENT: str(os.getpid())}

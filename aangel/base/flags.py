@@ -31,5 +31,5 @@ def add_options(parser: argparse.ArgumentParser, options: type[Options]) -> None
 def _from_text(option: Option, text: str) -> Any:
     try:
         return option.accept(option.from_text(text))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise argparse.ArgumentTypeError(f"must be {option.allowed}; got {text!r}") from None

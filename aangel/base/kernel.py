@@ -16,17 +16,14 @@ import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from aangel.base import object_cache
 from aangel.base.arrays import Layout
 
-P = ParamSpec("P")
-R = TypeVar("R")
-
-KERNELS: dict[str, list["Kernel"]] = defaultdict(list)
+KERNELS: dict[str, list[Kernel]] = defaultdict(list)
 HELPERS: list[Callable[..., Any]] = []
 
 _RESULTS = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
@@ -99,14 +96,14 @@ class Kernel:
         return entry, self._pack(*words)
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile a module-level function. Call it with positional arguments."""
     compiled = Kernel(function)
     KERNELS[function.__module__].append(compiled)
     return cast(Callable[P, R], compiled)
 
 
-def helper(function: Callable[P, R]) -> Callable[P, R]:
+def helper[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Let kernels call a function, which is inlined. From Python it stays plain Python."""
     HELPERS.append(function)
     return function

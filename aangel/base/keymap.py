@@ -20,7 +20,7 @@ _AHEAD = 40
 _ONE, _HALF, _LOW_HALF = np.uint64(1), np.uint64(32), np.uint64(2**32 - 1)
 
 
-def narrowest(keys: Array) -> "np.dtype[Any]":
+def narrowest(keys: Array) -> np.dtype[Any]:
     """The smaller of uint32 and uint64 that holds these unsigned keys."""
     wide = keys.itemsize == 8 and len(keys) and keys.max() >> _HALF
     return np.dtype(np.uint64 if wide else np.uint32)

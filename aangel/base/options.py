@@ -32,7 +32,7 @@ class Option:
             return None
         try:
             return self.accept(value)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise InputError(f"{name} must be {self.allowed}; got {value!r}") from None
 
 
@@ -173,6 +173,6 @@ class Options(Declared):
     def as_dict(self) -> dict[str, Any]:
         return dict(vars(self))
 
-    def only(self, kind: type["Options"]) -> dict[str, Any]:
+    def only(self, kind: type[Options]) -> dict[str, Any]:
         """The values of those options that a base class declares."""
         return {name: getattr(self, name) for name in kind.declared()}

@@ -8,11 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent import futures
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar, TypeVarTuple
-
-T = TypeVar("T")
-R = TypeVar("R")
-Arguments = TypeVarTuple("Arguments")
+from typing import Any
 
 # A trip to a thread and back takes about as long as touching this many array elements.
 SMALL_WORK = 40_000
@@ -62,12 +58,12 @@ class Compute:
         self._executor = executor
         self.threads = threads
 
-    def submit(
+    def submit[*Arguments, R](
         self, function: Callable[[*Arguments], R], *arguments: *Arguments
-    ) -> "asyncio.Future[R]":
+    ) -> asyncio.Future[R]:
         return asyncio.get_running_loop().run_in_executor(self._executor, function, *arguments)
 
-    async def __call__(
+    async def __call__[*Arguments, R](
         self, function: Callable[[*Arguments], R], *arguments: *Arguments, work: float = math.inf
     ) -> R:
         """`work` is roughly the number of array elements that the call touches."""
@@ -75,7 +71,7 @@ class Compute:
             return function(*arguments)
         return await self.submit(function, *arguments)
 
-    def spread(self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    def spread[T, R](self, function: Callable[[T], R], items: Sequence[T]) -> list[R]:
         """Like `map`, for a function that is already on a thread: idle threads help it.
 
         It takes back whatever no other thread has begun, so it never waits for a busy pool.
@@ -94,7 +90,7 @@ class Compute:
             *(own[at] if at in own else each.result() for at, each in enumerate(offers, 1)),
         ]
 
-    async def to_the_end(self, function: Callable[..., R], *arguments: Any) -> R:
+    async def to_the_end[R](self, function: Callable[..., R], *arguments: Any) -> R:
         """Like a call, but cancellation waits for the function, so nothing is left half done."""
         running = self.submit(function, *arguments)
         try:

@@ -109,7 +109,7 @@ def as_text(column: Any, name: str) -> Any:
         column = pa.array(_numbers(column))
     try:
         text = column.cast(_STRING)
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid):
+    except pa.ArrowNotImplementedError, pa.ArrowInvalid:
         raise InputError(
             f"column {name!r} holds {column.type}, which is not text, numbers, dates or a vector; "
             "--ignore (ignore=...) leaves it out"

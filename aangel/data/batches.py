@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,6 @@ from aangel.data.selection import Selection, refuse_bare
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 from aangel.data.table import Table
 
-T = TypeVar("T")
-R = TypeVar("R")
 DEFAULT_READING = ReadingOptions()
 SCORING_THREADS = ContextVar[int | None]("threads", default=None)
 """For a worker that shares its machine."""
@@ -38,7 +36,7 @@ class NoRows(InputError):
     """No fault in a stretch of the input, as it is in the whole."""
 
 
-class Scored(NamedTuple, Generic[R]):
+class Scored[R](NamedTuple):
     result: R
     labels: Array = _NO_LABELS
     """Those that came with the rows. None or NaN is missing."""
@@ -71,7 +69,9 @@ class Feed:
         self._raw_rows = raw_rows
         self._schema, self._width, self._span, self._form = schema, width, span, form
 
-    def map(self, function: Callable[[Rows], R], data: Any, wanted: Wanted) -> Iterable[Scored[R]]:
+    def map[R](
+        self, function: Callable[[Rows], R], data: Any, wanted: Wanted
+    ) -> Iterable[Scored[R]]:
         """`function` must not keep its rows. Encoded ones are sparse, or else only `dense`."""
         schema = self._schema
         if is_mappings(data):
@@ -105,7 +105,7 @@ class Feed:
         converted = converter.convert_content(content, "record {}".format, Notation(options))
         return self._encoded(converted.rows, converter)
 
-    def _map_matrix(self, function: Callable[[Rows], R], matrix: Any) -> Iterable[Scored[R]]:
+    def _map_matrix[R](self, function: Callable[[Rows], R], matrix: Any) -> Iterable[Scored[R]]:
         if self._width not in (None, matrix.shape[1]):
             raise InputError(f"the model has {self._width} columns; got {matrix.shape[1]}")
         if self._raw_rows:
@@ -115,7 +115,7 @@ class Feed:
             return [Scored(function(rows))]
         return map(Scored, _map_csr(function, matrix))
 
-    def _map_files(
+    def _map_files[R](
         self, function: Callable[[Rows], R], paths: list[Any], wanted: Wanted
     ) -> Iterator[Scored[R]]:
         def score(piece: Callable[[], Any]) -> Scored[R] | None:
@@ -133,7 +133,7 @@ class Feed:
         if not found:
             _refuse_empty(str(reader.text))
 
-    def map_tables(
+    def map_tables[R](
         self, function: Callable[[Rows], R], source: Tables, wanted: Wanted
     ) -> Iterator[Scored[R]]:
         options, labelled = wanted.options, bool(wanted.label_kind)
@@ -179,14 +179,14 @@ def _spelled(labels: Array, names: dict[float, str]) -> Array:
     return np.array([names.get(number) for number in found.tolist()], object)[places]
 
 
-def _map_in_batches(function: Callable[[Rows], R], rows: Rows, step: int) -> Iterable[Scored[R]]:
+def _map_in_batches[R](function: Callable[[Rows], R], rows: Rows, step: int) -> Iterable[Scored[R]]:
     if rows.height <= step:
         return [Scored(function(rows))]
     spans = ((start, min(start + step, rows.height)) for start in range(0, rows.height, step))
     return in_order(lambda span: Scored(function(rows.between(*span))), spans)
 
 
-def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
+def _map_csr[R](function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
     """The batches share the matrix's entries, so their `starts` do not begin at 0."""
     starts, ids, values = csr_parts(matrix)
     floats = values.dtype == np.float32 or values.dtype == np.float64
@@ -199,7 +199,7 @@ def _map_csr(function: Callable[[Rows], R], matrix: Any) -> Iterable[R]:
     return in_order(function, batches)
 
 
-def in_order(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def in_order[T, R](function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
     """Like `Executor.map`, but only a few items ahead, so that memory stays flat."""
     threads = SCORING_THREADS.get() or available_cpus()
     running: deque[Future[R]] = deque()

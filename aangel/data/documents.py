@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,6 @@ from aangel.data.sources import Paths, is_frame, is_mappings, is_spread, reader_
 from aangel.data.text import Text
 from aangel.data.words import Tokeniser
 
-R = TypeVar("R")
 _WithIds = tuple[Rows, dict[str, list[str]]]
 _BATCH_ROWS = 256
 
@@ -141,7 +140,7 @@ def _schema_of(source: Any, column: str | None) -> Schema:
     return Schema(tuple(columns), headless=layout.names is None)
 
 
-def map_documents(
+def map_documents[R](
     function: Callable[[Rows, bool], R],
     data: Any,
     options: ReadingOptions,

@@ -35,9 +35,7 @@ class Frame:
         self.options = options
 
     @classmethod
-    def of_any(
-        cls, data: Any, schema: Schema | None, options: ReadingOptions, name: str
-    ) -> "Frame":
+    def of_any(cls, data: Any, schema: Schema | None, options: ReadingOptions, name: str) -> Frame:
         """The columns of a matrix are the schema's features, or else are named 0, 1, 2..."""
         if isinstance(data, SpreadFrame):
             return SpreadFrame(data.table.schema, data._spread, options, name)
@@ -53,9 +51,7 @@ class Frame:
         return cls(pa.table([*map(_column, cells.T)], names), options, name)
 
     @classmethod
-    def received(
-        cls, message: Array, options: ReadingOptions, name: str, first_row: int
-    ) -> "Frame":
+    def received(cls, message: Array, options: ReadingOptions, name: str, first_row: int) -> Frame:
         table = pa.ipc.open_stream(pa.py_buffer(message)).read_all()
         table.validate(full=True)
         return cls(table, options, name, first_row)
@@ -69,7 +65,7 @@ class Frame:
         cells = max(self.table.num_columns, self.table.nbytes // max(1, 8 * self.height), 1)
         return int(max(_LEAST_ROWS, _PIECE_CELLS // cells))
 
-    def with_column(self, name: str, values: Array, first: bool) -> tuple["Frame", str]:
+    def with_column(self, name: str, values: Array, first: bool) -> tuple[Frame, str]:
         """With one more column, and the name that it got."""
         taken = self.layout(())[0].header()
         while taken.find(name) is not None:
@@ -79,7 +75,7 @@ class Frame:
         )
         return Frame(table, self.options, self.name), name
 
-    def selected(self, selection: Selection) -> "Frame":
+    def selected(self, selection: Selection) -> Frame:
         places = selection.places(self.layout(())[0])
         table = self.table.select(list(places.values())).rename_columns(list(places))
         # Lanes get only their own rows, which may not show what 1,234 means.
@@ -162,7 +158,7 @@ class SpreadFrame(Frame):
         """Have the engine call `handover` with each partition's `messages_of` these columns."""
         return self._spread(places, handover)
 
-    def with_column(self, name: str, values: Array, first: bool) -> tuple["Frame", str]:
+    def with_column(self, name: str, values: Array, first: bool) -> tuple[Frame, str]:
         raise InputError(f"{self.name} is on a cluster, so its {name} must be one of its columns")
 
 
@@ -191,7 +187,7 @@ def _table(data: Any) -> pa.Table:
 def _column(values: Any) -> Any:
     try:
         return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError):
+    except pa.ArrowException, OverflowError:
         # Mixed objects, such as 1545 beside "A7", and pandas' own types, such as periods.
         import pandas as pd
 

@@ -43,7 +43,7 @@ class Evidence(NamedTuple):
         count = len(schema.columns)
         return cls(np.zeros((count, cells.CLASSES), np.int64), *np.zeros((3, count)))
 
-    def plus(self, other: "Evidence") -> "Evidence":
+    def plus(self, other: Evidence) -> Evidence:
         return Evidence(
             self.classes + other.classes,
             self.totals + other.totals,

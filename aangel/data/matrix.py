@@ -58,7 +58,7 @@ def parts_of_mappings(records: Sequence[Mapping[Any, Any]]) -> tuple[I64, Array,
             numbers = [math.nan if value is None else value for value in values]
             ids = [int(key) if isinstance(key, str) else key for key in ids]
             packed = struct.pack(f"{len(ids)}Q{len(ids)}d", *ids, *numbers)
-    except (struct.error, ValueError, TypeError, AttributeError):
+    except struct.error, ValueError, TypeError, AttributeError:
         raise InputError("each row must map ids from 0 to 2^64 - 1 to numbers") from None
     floats = np.frombuffer(packed, np.float64, len(ids), 8 * len(ids))
     return np.array(starts), np.frombuffer(packed, np.uint64, len(ids)), floats

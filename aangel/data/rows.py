@@ -44,13 +44,13 @@ class Rows(NamedTuple):
     def height(self) -> int:
         return len(self.starts) - 1
 
-    def sparse(self) -> "Rows":
+    def sparse(self) -> Rows:
         """With the dense columns as entries, for rows that have no others."""
         if not self.dense.size:
             return self
         return Rows(*dense_layout(*self.dense.shape), self.dense.ravel(), self.labels, self.weights)
 
-    def without_zeros(self) -> "Rows":
+    def without_zeros(self) -> Rows:
         """Like `sparse`, but zeros among the dense columns get no entries."""
         if not self.dense.size:
             return self
@@ -59,7 +59,7 @@ class Rows(NamedTuple):
         entries = ((places % width).astype(np.uint32), self.dense.take(places))
         return Rows(starts, *entries, self.labels, self.weights)
 
-    def between(self, start: int, stop: int) -> "Rows":
+    def between(self, start: int, stop: int) -> Rows:
         """A view of these rows."""
         rows, entries = slice(start, stop), slice(self.starts[start], self.starts[stop])
         parts = (self.ids[entries], self.values[entries], self.labels[rows], self.weights[rows])

@@ -58,7 +58,7 @@ def is_frame(data: Any) -> bool:
     )
 
 
-def is_spread(data: Any) -> TypeGuard["SpreadFrame"]:
+def is_spread(data: Any) -> TypeGuard[SpreadFrame]:
     return hasattr(type(data), "spread")
 
 

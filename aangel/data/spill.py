@@ -31,7 +31,7 @@ class SpillFile:
         weakref.finalize(self, self.file.close)
         self._size = 0
 
-    def write(self, array: Array) -> "Spilled":
+    def write(self, array: Array) -> Spilled:
         start = self._size + -self._size % mmap.ALLOCATIONGRANULARITY
         left, self._size = np.ascontiguousarray(array).data.cast("B"), start + array.nbytes
         try:
@@ -49,7 +49,7 @@ class Spilled(NamedTuple):
     home: SpillFile
     start: int
     size: int
-    dtype: "np.dtype[Any]"
+    dtype: np.dtype[Any]
     shape: tuple[int, ...]
 
     def open(self) -> Array:

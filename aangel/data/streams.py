@@ -132,7 +132,7 @@ class Stream:
     def _failures(self) -> Iterator[None]:
         try:
             yield
-        except (InputError, MemoryError):
+        except InputError, MemoryError:
             raise
         except UnicodeError:
             raise InputError(

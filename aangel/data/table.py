@@ -24,7 +24,7 @@ class Cells(NamedTuple):
     height: int
 
     @classmethod
-    def of(cls, columns: Mapping[str, Sequence[str]], height: int) -> "Cells":
+    def of(cls, columns: Mapping[str, Sequence[str]], height: int) -> Cells:
         cells = [cell.encode(errors="replace") for column in columns.values() for cell in column]
         text = np.frombuffer(b"".join([*cells, bytes(PADDING)]), np.uint8)
         offsets = np.array([0, *itertools.accumulate(map(len, cells))], np.int32)
@@ -40,7 +40,7 @@ class Cells(NamedTuple):
         spans = itertools.pairwise((bounds - bounds[0]).tolist())
         return [text[start:stop].decode(errors="replace").strip(_BLANKS) for start, stop in spans]
 
-    def with_column(self, name: str, cells: Sequence[str]) -> "Cells":
+    def with_column(self, name: str, cells: Sequence[str]) -> Cells:
         """With these in place of the column's own."""
         new, first = Cells.of({name: cells}, self.height), self.places[name] * self.height
         start, stop = self.offsets[[first, first + self.height]]
@@ -49,7 +49,7 @@ class Cells(NamedTuple):
         offsets = np.concatenate([self.offsets[:first], start + new.offsets[:-1], later])
         return self._replace(text=text, offsets=offsets)
 
-    def with_digits(self, name: str, numbers: Array) -> "Cells":
+    def with_digits(self, name: str, numbers: Array) -> Cells:
         """With one more column, of two digits in each cell, or blanks for NaN."""
         digits = np.stack([numbers // 10, numbers % 10], axis=1) + ord("0")
         added = np.nan_to_num(digits, nan=ord(" ")).astype(np.uint8).ravel()

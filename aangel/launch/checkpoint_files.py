@@ -6,7 +6,7 @@ import json
 import secrets
 import zlib
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import Any
 
 from aangel.base.errors import InputError, JobError
 from aangel.base.threads import Compute
@@ -16,7 +16,6 @@ from aangel.node.shards import MANIFEST, Label, checksum_of, listed, packed, unp
 FORMAT_VERSION = 1
 _KEPT = 2
 
-R = TypeVar("R")
 Start = tuple[Label, dict[str, Any]]
 """A checkpoint that is whole, and its manifest."""
 
@@ -29,7 +28,7 @@ class Checkpoints:
         self._whole: list[Label] = []
         self._warnings: list[str] = []
 
-    async def run(self, compute: Compute, method: Callable[..., R], *arguments: Any) -> R:
+    async def run[R](self, compute: Compute, method: Callable[..., R], *arguments: Any) -> R:
         """How a loop calls the others."""
         return await self.store.threads(compute).to_the_end(method, *arguments)
 
@@ -85,7 +84,7 @@ class Checkpoints:
             )
         return None
 
-    def entries(self, label: Label, part: str) -> Generator[Any, None, None]:
+    def entries(self, label: Label, part: str) -> Generator[Any]:
         with self.store.reading(label.file(part)) as file:
             yield from unpacked(file)
 
@@ -134,7 +133,7 @@ class Checkpoints:
             ((text, checksum),) = unpacked(io.BytesIO(content))
             manifest: dict[str, Any] = json.loads(text)
             return manifest if zlib.crc32(text.encode()) == checksum else None
-        except (ValueError, TypeError, OSError):
+        except ValueError, TypeError, OSError:
             return None
 
     def _verified(self, label: Label) -> dict[str, Any] | None:

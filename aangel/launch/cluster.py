@@ -5,7 +5,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from aangel.base.errors import InputError
 from aangel.base.kernel import link_kernels
@@ -27,8 +27,6 @@ from aangel.program import Job, JobOptions, Outcome, Table, Worker
 from aangel.ps.client import Client
 from aangel.ps.party import Party
 from aangel.sync.modes import DEFAULT_STALENESS, Sync, mode_name
-
-T = TypeVar("T")
 
 
 class ClusterOptions(Options):
@@ -70,7 +68,7 @@ class Cluster(Party, ABC):
         """The data, or a stand-in for it if this cluster's engine holds it. This may block."""
         return data
 
-    async def run(
+    async def run[T](
         self,
         program: Callable[[Worker, Any], Awaitable[T]],
         args: Any = None,
@@ -140,7 +138,7 @@ class Cluster(Party, ABC):
             import_name(program), args, described, lanes, *settings, chosen.only(StorageOptions)
         )
 
-    def wait(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    def wait[T](self, work: Callable[[Session], Awaitable[T]]) -> T:
         """Run `work` on the cluster's own loop, and wait for it."""
         thread, kept = self._thread()
         running = thread.submit(work)
@@ -151,7 +149,7 @@ class Cluster(Party, ABC):
             if not kept:
                 thread.stop().result()
 
-    async def perform(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def perform[T](self, work: Callable[[Session], Awaitable[T]]) -> T:
         """Like `wait`, without blocking the caller's loop."""
         thread, kept = self._thread()
         try:

@@ -21,7 +21,7 @@ _MOST_TRIES = 5
 class Delivery:
     """An input's source. Its rows never come to the client."""
 
-    def __init__(self, frame: "SpreadFrame", places: Mapping[str, int]) -> None:
+    def __init__(self, frame: SpreadFrame, places: Mapping[str, int]) -> None:
         self._frame, self._places, self._number = frame, places, new_number()
         self._depots: list[DepotPlace] = []
         self._receipts: list[Receipt] = []

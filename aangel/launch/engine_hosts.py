@@ -48,7 +48,7 @@ class EngineHost(AgentHost):
     replaceable = True
     depot: DepotPlace
 
-    def __init__(self, seat: int, reception: "Reception") -> None:
+    def __init__(self, seat: int, reception: Reception) -> None:
         self.seat, self._reception = seat, reception
 
     async def admit(self, agent: Connection, address: str, depot: DepotPlace) -> None:

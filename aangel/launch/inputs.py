@@ -63,7 +63,7 @@ class Files(NamedTuple):
 
 
 class _FrameRows(NamedTuple):
-    frame: "Frame"
+    frame: Frame
 
     def read(self, spans: Sequence[Sequence[int]]) -> list[Array]:
         return [self.frame.message(start, stop) for start, stop in spans]
@@ -113,7 +113,7 @@ class Input(NamedTuple):
         return cls(described, entries, Files(text, reader.form))
 
     @classmethod
-    def of_frame(cls, frame: "Frame", schema: Schema, follows: bool = False) -> Self:
+    def of_frame(cls, frame: Frame, schema: Schema, follows: bool = False) -> Self:
         selection = Selection(schema, labelled=True)
         if is_spread(frame):
             from aangel.launch.delivery import Delivery

@@ -85,7 +85,7 @@ class Intake:
             self.width = None  # A file may bring any id.
         return Input.of_files(reader)
 
-    def _frame(self, name: str, frame: "Frame", labels: F64 | None, weights: F64) -> Input:
+    def _frame(self, name: str, frame: Frame, labels: F64 | None, weights: F64) -> Input:
         options, follows = self.options, name != "train" and self.schema is not None
         if not frame.height and not is_spread(frame):
             raise InputError(f"{frame.name} has no rows")

@@ -5,7 +5,7 @@ import contextlib
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 import uvloop
 
@@ -13,8 +13,6 @@ from aangel.base.errors import JobError
 from aangel.base.threads import Compute, compute_pool, from_afar
 from aangel.launch.nodes import Launcher
 from aangel.launch.session import Session
-
-T = TypeVar("T")
 
 
 class LoopThread:
@@ -28,7 +26,7 @@ class LoopThread:
         self._main = self._loop.create_task(self._serve(launcher, threads))
         threading.Thread(target=self._run, name="aangel-loop", daemon=True).start()
 
-    def submit(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
+    def submit[T](self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
         async def run() -> T:
             session, task = await asyncio.wrap_future(self.started), asyncio.current_task()
             assert task

@@ -9,7 +9,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.pandas.types import to_arrow_type
@@ -22,7 +22,6 @@ from aangel.launch.engine_hosts import Engine, Reservation
 from aangel.launch.engine_task import Invitation
 from aangel.launch.spark_slots import capacity, reservation
 
-T = TypeVar("T")
 _CAUSE = re.compile(r"^(?:\w+\.)*\w+(?:Error|Exception): .*", re.MULTILINE)
 _RETRY_S, _SPREADING_S, _POOL = 0.5, 20, "spark.scheduler.pool"
 
@@ -104,7 +103,7 @@ class _Executors:
             try:
                 running = self._jobs.run("aangel's probe", probe)
                 found = await asyncio.wait_for(running, _SPREADING_S)
-            except (TimeoutError, JobError):
+            except TimeoutError, JobError:
                 return  # `place` reports what is wrong.
             if len(set(found)) >= wanted:
                 return
@@ -122,7 +121,7 @@ def column_named(name: str) -> str:
 
 
 async def _spread(
-    jobs: "_Jobs", frame: Any, places: Mapping[str, int], handover: Handover
+    jobs: _Jobs, frame: Any, places: Mapping[str, int], handover: Handover
 ) -> list[Receipt]:
     def action() -> Any:
         numbered = frame.toDF(*(f"column{place}" for place in range(len(frame.columns))))
@@ -140,7 +139,7 @@ class _Jobs:
         self._context = spark.sparkContext
         self._pool = self._context.getLocalProperty(_POOL)
 
-    async def run(self, description: str, action: Callable[[], T]) -> T:
+    async def run[T](self, description: str, action: Callable[[], T]) -> T:
         """On a thread of its own, since the job's group belongs to the thread."""
         context = self._context
         group, pool = f"aangel-{secrets.token_hex(8)}", ThreadPoolExecutor(1)

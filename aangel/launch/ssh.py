@@ -126,7 +126,7 @@ class SshHost(AgentHost, Tunnels):
             "--remote-python (remote_python=) names an interpreter that has it"
         )
 
-    def _hear_complaints(self, process: "subprocess.Popen[bytes]") -> None:
+    def _hear_complaints(self, process: subprocess.Popen[bytes]) -> None:
         assert process.stderr
         with process.stderr:
             for line in process.stderr:

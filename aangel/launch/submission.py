@@ -52,7 +52,7 @@ class Submission(NamedTuple):
         built_in = self.job.program.startswith("aangel.")
         return None if built_in else shipping.pack(self.includes)
 
-    def deliveries(self) -> dict[str, "Delivery"]:
+    def deliveries(self) -> dict[str, Delivery]:
         return {
             name: cast("Delivery", each.source)
             for name, each in self.inputs.items()

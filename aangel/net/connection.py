@@ -69,8 +69,8 @@ class Connection:
         method: str,
         *arguments: Any,
         on_chunk: Callable[[Any], None] | None = None,
-        into: "deque[Array] | None" = None,
-    ) -> "asyncio.Future[Any]":
+        into: deque[Array] | None = None,
+    ) -> asyncio.Future[Any]:
         """Send a call now. The arrays of its chunks land in those of `into` where they fit."""
         if self._loss:
             raise self._loss
@@ -163,7 +163,7 @@ class Connection:
                 result.set_result(body if kind == REPLY else None)
 
     @staticmethod
-    def _fail(result: "asyncio.Future[Any]", error: BaseException) -> None:
+    def _fail(result: asyncio.Future[Any], error: BaseException) -> None:
         if not result.done():
             result.set_exception(error)
             # One failure fails many calls; only the first will be awaited.
@@ -195,7 +195,7 @@ class Connection:
         elif call:
             self._send(REPLY, call, outcome)
 
-    def _answer_from(self, call: int, outcome: "asyncio.Future[Any]") -> None:
+    def _answer_from(self, call: int, outcome: asyncio.Future[Any]) -> None:
         try:
             if outcome.cancelled():
                 raise ConnectionLost(f"{self.local} stopped the job")

@@ -44,7 +44,7 @@ def read_secret(path: str | os.PathLike[str]) -> str:
             raise InputError(f"other users can read the secret {path}; run chmod 600 on it")
         secret = file.read_text()
         tls_context(secret, serving=True)
-    except (ssl.SSLError, UnicodeError, _NotASecret):
+    except ssl.SSLError, UnicodeError, _NotASecret:
         raise InputError(f"{path} is not a secret made by `aangel secret`") from None
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None

@@ -55,7 +55,7 @@ class ServerNode(Member):
 
     def on_write_shard(
         self, master: Connection, number: int, url: str, token: str, label: list[Any]
-    ) -> "asyncio.Task[int | str]":
+    ) -> asyncio.Task[int | str]:
         """Write the job's snapshot. Answers with its checksum, or why the URL is out of reach."""
         if number not in self._jobs or self.rank is None:
             raise ConnectionLost("the job was stopped")

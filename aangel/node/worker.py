@@ -25,7 +25,7 @@ _SHELF_LIFE_S = 600
 @dataclasses.dataclass
 class _Running:
     lanes: list[int]
-    task: "asyncio.Task[list[Any]] | None" = None
+    task: asyncio.Task[list[Any]] | None = None
     workers: list[Worker] = dataclasses.field(default_factory=list)
 
 
@@ -41,7 +41,7 @@ class WorkerNode(Member):
         self._meters: dict[int, dict[int, LaneMeter]] = {}
         """By job and lane. They last until the job is released, for its report."""
 
-    def on_run(self, master: Connection, number: int, *details: Any) -> "asyncio.Task[list[Any]]":
+    def on_run(self, master: Connection, number: int, *details: Any) -> asyncio.Task[list[Any]]:
         fields, lanes, addresses = details
         job, running = Job(*fields), _Running(lanes)
         self._jobs[number] = running
@@ -131,7 +131,8 @@ class WorkerNode(Member):
             try:
                 async with asyncio.TaskGroup() as group:
                     tasks = [
-                        group.create_task(each) for each in map(run_lane, running.workers, clients)
+                        group.create_task(each)
+                        for each in map(run_lane, running.workers, clients, strict=True)
                     ]
             except ExceptionGroup as failures:
                 raise failures.exceptions[0] from None

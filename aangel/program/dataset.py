@@ -64,7 +64,7 @@ class Dataset(ABC):
     _lends_rows = True
     """Whether what a reader returns is a view of memory that has other uses."""
 
-    def __init__(self, worker: "Worker", name: str, ask_client: Ask, shelf: Shelf) -> None:
+    def __init__(self, worker: Worker, name: str, ask_client: Ask, shelf: Shelf) -> None:
         self._worker, self._name, self._ask_client, self._shelf = worker, name, ask_client, shelf
 
     async def load(

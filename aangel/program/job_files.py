@@ -18,7 +18,7 @@ from aangel.ps.keyspace import checked
 class ClientsText(Text):
     """Files that this host does not have. For threads, not the loop."""
 
-    def __init__(self, files: list[Any], fetch: Callable[[Any], "asyncio.Future[Any]"]) -> None:
+    def __init__(self, files: list[Any], fetch: Callable[[Any], asyncio.Future[Any]]) -> None:
         super().__init__(files)
         self._fetch, self._loop = fetch, asyncio.get_running_loop()
 

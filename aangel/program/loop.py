@@ -60,7 +60,7 @@ class Loop:
         self._free.clear()
         return self._next if self._next is not None and self._next < self._count else None
 
-    def stop_at(self, step: int | None, serial: int) -> "asyncio.Future[Any]":
+    def stop_at(self, step: int | None, serial: int) -> asyncio.Future[Any]:
         """Go on. The future has the lane's step and state, or None if it left the loop first."""
         saved = asyncio.get_running_loop().create_future()
         self._free.set()

@@ -65,7 +65,7 @@ class PartFolder:
     def is_reachable(self) -> bool:
         try:
             return self._start_of(f"{self._hidden}/{_MARK}") == _OURS
-        except (AangelError, OSError):
+        except AangelError, OSError:
             return False
 
     def write(self, writer: str, number: int, data: Any, is_last: bool) -> None:

@@ -27,7 +27,7 @@ _MOST_PIECES_IN_HAND = 8
 
 
 class Staging:
-    def __init__(self, worker: "Worker", schema: Schema | None, words_in: str | None) -> None:
+    def __init__(self, worker: Worker, schema: Schema | None, words_in: str | None) -> None:
         """`words_in` names the column of a table of documents."""
         self._worker, self._schema, self._arena = worker, schema, Arena()
         self.selection = Selection(schema, labelled=True, training=True) if schema else None

@@ -3,7 +3,7 @@
 import functools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, NamedTuple, overload
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from aangel.data.options import StorageOptions
 from aangel.data.spill import Spilled, SpillFile
 from aangel.ps.index import Index
 
-T = TypeVar("T")
 _SHARE, _SHARE_WHEN_SPILLING = 0.5, 0.25
 """Of the limit, up to which arrays stay in memory. Data that cannot fit usually brings a large
 model, and the system's own cache uses whatever that leaves."""
@@ -93,7 +92,7 @@ class Store:
         return array
 
 
-def _forget(store: "weakref.ref[Store]", number: int) -> None:
+def _forget(store: weakref.ref[Store], number: int) -> None:
     if alive := store():
         del alive._homes[number]
 
@@ -108,7 +107,7 @@ def _spilled_in(held: Any) -> list[Spilled]:
     return [each for part in held for each in _spilled_in(part)] if isinstance(held, tuple) else []
 
 
-class Stored(Sequence[T], Generic[T]):
+class Stored[T](Sequence[T]):
     """Items are arrays, indexes and tuples of those, and must not change once they are here.
 
     Hold an item only while it is in use. Going through the list reads one item ahead.

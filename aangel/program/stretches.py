@@ -1,18 +1,16 @@
 """Lanes that read neighbouring stretches of text, where a quoted cell may span two."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from aangel.base.errors import InputError
 
 if TYPE_CHECKING:
     from aangel.program.worker import Worker
 
-T = TypeVar("T")
 
-
-async def read_stretches(
-    worker: "Worker",
+async def read_stretches[T](
+    worker: Worker,
     bounds: list[int],
     overrun: int,
     read: Callable[[int, int], Awaitable[tuple[T, int]]],

@@ -127,7 +127,7 @@ class Worker(Party, Collectives):
             self._progress_at = now
             self.report("progress", stage=stage, done=done, total=total)
 
-    def _ask_client(self, method: str, *arguments: Any) -> "asyncio.Future[Any]":
+    def _ask_client(self, method: str, *arguments: Any) -> asyncio.Future[Any]:
         return self._master.call("ask_client", self._number, method, *arguments)
 
     def _described(self, name: str) -> dict[str, Any]:

@@ -5,14 +5,13 @@ import contextlib
 import itertools
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from aangel.base.threads import Compute
 from aangel.net.connection import Connection
 from aangel.net.network import Network
 from aangel.ps.meters import LaneMeter, Stopwatch
 
-T = TypeVar("T")
 PUSH_BUDGET_BYTES = 64 << 20
 INDEX_BUDGET_BYTES = 1 << 30
 
@@ -33,11 +32,11 @@ async def attached(
             server.close()
 
 
-class Pending(Generic[T]):
+class Pending[T]:
     """Calls that have been sent. Await this for their result."""
 
     def __init__(
-        self, calls: "list[asyncio.Future[Any]]", result: Callable[[list[Any]], T], wait: Stopwatch
+        self, calls: list[asyncio.Future[Any]], result: Callable[[list[Any]], T], wait: Stopwatch
     ) -> None:
         self._calls, self._result, self._wait = calls, result, wait
 
@@ -90,7 +89,7 @@ class Client:
     ) -> Pending[list[Any]]:
         return self.call_all("meet", self.lane, number, kind, value, rest)
 
-    def expect(self, receipts: "list[asyncio.Future[Any]]", size: int) -> None:
+    def expect(self, receipts: list[asyncio.Future[Any]], size: int) -> None:
         """`size` bytes of pushes count against the budget until these calls are answered."""
         self._receipts.append((receipts, size))
         self._unconfirmed_bytes += size

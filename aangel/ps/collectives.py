@@ -6,7 +6,7 @@ up, and afterwards all lanes are in the same clock of each table, with every ear
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from aangel.net.connection import Connection
 from aangel.ps.client import Client, Pending
 from aangel.ps.meetings import BARRIER, REDUCTIONS, detached
 
-T = TypeVar("T")
 Operation = Literal["sum", "min", "max"]
 _MAILBOX_MESSAGES = 8
 _END = (-1, None)
@@ -45,27 +44,27 @@ class Collectives:
         """Wait for every lane that has not finished."""
         await self._meet(BARRIER, None)
 
-    async def gather(self, value: T) -> list[T]:
+    async def gather[T](self, value: T) -> list[T]:
         """Every lane's value, in lane order."""
         values: list[T] = await self._meet("gather", value)
         return values
 
-    async def reduce(self, value: T, operation: Operation = "sum") -> T:
+    async def reduce[T](self, value: T, operation: Operation = "sum") -> T:
         """The lanes' values combined, element by element and key by key, in lane order."""
         total: T = await self._meet(_reduction(operation), value)
         return total
 
-    def reduce_later(self, value: T, operation: Operation = "sum") -> Pending[T]:
+    def reduce_later[T](self, value: T, operation: Operation = "sum") -> Pending[T]:
         """Like `reduce`, but no barrier: the lane works on, and awaits the result when it likes."""
         return self._meet(_reduction(operation), value, rest=False)
 
-    async def broadcast(self, value: T, root: int = 0) -> T:
+    async def broadcast[T](self, value: T, root: int = 0) -> T:
         """The value of lane `root`."""
         values: list[Any] = await self.gather(value if self._client.lane == root else None)
         chosen: T = values[root]
         return chosen
 
-    async def exchange(
+    async def exchange[T](
         self, outgoing: Iterable[tuple[int, T]], copy: bool = True
     ) -> AsyncIterator[tuple[int, T]]:
         """Send each (lane, value), and yield each (sender, value) for this lane as it comes.
@@ -99,7 +98,7 @@ class Collectives:
         outgoing: Iterable[tuple[int, Any]],
         opening: int,
         closing: int,
-        mailbox: "asyncio.Queue[tuple[int, Any]]",
+        mailbox: asyncio.Queue[tuple[int, Any]],
     ) -> None:
         client = self._client
         in_flight: dict[int, asyncio.Future[Any]] = {}

@@ -27,7 +27,7 @@ class Counts(NamedTuple):
     """Each is a column and its count."""
 
     @classmethod
-    def of_spans(cls, cells: Array, starts: I64, lengths: I64) -> "Counts":
+    def of_spans(cls, cells: Array, starts: I64, lengths: I64) -> Counts:
         """A copy of these runs of cells."""
         new_starts = np.concatenate([[0], lengths.cumsum()])
         copy = np.empty((new_starts[-1], 2), np.int32)
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
         return cls(new_starts, copy)
 
     @classmethod
-    def joined(cls, parts: Sequence["Counts"]) -> "Counts":
+    def joined(cls, parts: Sequence[Counts]) -> Counts:
         lengths = [np.diff(part.starts) for part in parts]
         cells = [np.empty((0, 2), np.int32), *(part.cells for part in parts)]
         return cls(np.concatenate([[0], *lengths]).cumsum(), np.concatenate(cells))
@@ -44,7 +44,7 @@ class Counts(NamedTuple):
     def column_sums(self, columns: int) -> I64:
         return np.bincount(self.cells[:, 0], self.cells[:, 1], columns).astype(np.int64)
 
-    def take(self, rows: Array) -> "Counts":
+    def take(self, rows: Array) -> Counts:
         return self.of_spans(self.cells, self.starts[rows], np.diff(self.starts)[rows])
 
 

@@ -22,7 +22,7 @@ class Work:
     held: bool = False
     """Whether a controller keeps it from the gate."""
     outcome: tuple[Any, BaseException | None] | None = None
-    waiter: "asyncio.Future[Any] | None" = None
+    waiter: asyncio.Future[Any] | None = None
 
     def answer(self) -> Any:
         """The result if the work is done already, and otherwise a future of it."""
@@ -34,7 +34,7 @@ class Work:
             raise error
         return value
 
-    def conflicts(self, other: "Work") -> bool:
+    def conflicts(self, other: Work) -> bool:
         shared = self.table is None or other.table is None or self.table == other.table
         return shared and (self.writes or other.writes)
 
@@ -67,7 +67,7 @@ class Gate:
             running = self._compute.submit(_attempt, work.function)
             running.add_done_callback(functools.partial(self._leave, work))
 
-    def _leave(self, work: Work, running: "asyncio.Future[tuple[Any, Exception | None]]") -> None:
+    def _leave(self, work: Work, running: asyncio.Future[tuple[Any, Exception | None]]) -> None:
         self._running.remove(work)
         if not running.cancelled():
             self._settle(work, *running.result())

@@ -58,7 +58,7 @@ class Index:
         return len(self.keys)
 
     @property
-    def transient_like(self) -> Callable[[Array], "Index"]:
+    def transient_like(self) -> Callable[[Array], Index]:
         """Makes this index again from its keys, and does not keep this one alive."""
         return functools.partial(Index, self.client, self.keyspace, transient=True)
 

@@ -63,7 +63,7 @@ class Meetings:
         self.finished: set[int] = set()
         self.concluded = 0
 
-    def join(self, lane: int, number: int, kind: str, value: Any) -> "asyncio.Future[Any]":
+    def join(self, lane: int, number: int, kind: str, value: Any) -> asyncio.Future[Any]:
         meeting = self._open.get(number) or self._open.setdefault(number, _Meeting(kind))
         if kind != meeting.kind:
             raise JobError(f"lane {lane} called {kind} where others called {meeting.kind}")

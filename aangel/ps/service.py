@@ -186,7 +186,7 @@ class TableService:
 
     def on_meet(
         self, _: Connection, lane: int, number: int, kind: str, value: Any, rest: bool
-    ) -> "asyncio.Future[Any]":
+    ) -> asyncio.Future[Any]:
         """With `rest`, the lane does nothing else until the meeting is over."""
         if rest:
             if self._lane(lane) not in self._resting:
@@ -208,7 +208,7 @@ class TableService:
         function = functools.partial(store.restore, *record)
         return self._table(name).read(OBSERVER, Work(function, math.inf, writes=True))
 
-    def on_forward(self, _: Connection, receiver: int, *message: Any) -> "asyncio.Future[Any]":
+    def on_forward(self, _: Connection, receiver: int, *message: Any) -> asyncio.Future[Any]:
         return self._homes[receiver].call("deliver", receiver, *message)
 
     def on_finish(self, _: Connection, lane: int) -> None:

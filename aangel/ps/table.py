@@ -80,7 +80,7 @@ class Table:
     async def sum(self) -> float:
         return sum(await self.ask(functions.total))
 
-    async def dot(self, other: "Table") -> float:
+    async def dot(self, other: Table) -> float:
         return math.fsum(await self.ask(functions.dot, other))
 
     async def norm(self) -> float:
@@ -90,7 +90,7 @@ class Table:
     async def count_nonzero(self) -> int:
         return sum(await self.ask(functions.count_nonzero))
 
-    async def axpy(self, factor: float, other: "Table") -> None:
+    async def axpy(self, factor: float, other: Table) -> None:
         """Add `factor` times the other table to this one. A collective."""
         await self.run(functions.axpy, other, float(factor))
 
@@ -98,7 +98,7 @@ class Table:
         """A collective."""
         await self.run(functions.scale, float(factor))
 
-    async def copy_from(self, other: "Table") -> None:
+    async def copy_from(self, other: Table) -> None:
         """A collective."""
         await self.run(functions.copy, other)
 

@@ -59,11 +59,11 @@ class FittedModel(Model, Declared, MLReadable, MLWritable):
         columns = (_typed(scored[self.uid][param], kind) for param, kind in outputs.items())
         return scored.withColumns(dict(zip(names, columns, strict=True))).drop(self.uid)
 
-    def write(self) -> "_Writer":
+    def write(self) -> _Writer:
         return _Writer(self)
 
     @classmethod
-    def read(cls) -> "_Reader":
+    def read(cls) -> _Reader:
         return _Reader(cls)
 
 

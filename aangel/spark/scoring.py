@@ -47,6 +47,8 @@ def scorer(shared: Any, names: Sequence[str]) -> Callable[..., Any]:
     def score(*columns: pa.Array) -> pa.Array:
         outputs = outputs_of(model := shared.value)
         answers = _answers(model, pa.table(list(columns), list(names)))
-        return pa.StructArray.from_arrays([*map(_column, answers, outputs.values())], list(outputs))
+        return pa.StructArray.from_arrays(
+            [*map(_column, answers, outputs.values(), strict=False)], list(outputs)
+        )
 
     return score

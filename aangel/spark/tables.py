@@ -1,7 +1,7 @@
 """Long-lived tables that a Spark driver owns and its tasks use."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pyspark import AccumulatorParam
 
@@ -15,7 +15,6 @@ from aangel.net.failures import ConnectionLost
 from aangel.ps.party import Party
 from aangel.spark.task_tables import Route, TaskTable, staged_push
 
-T = TypeVar("T")
 _DRIVER = (-1, 0, 0)
 """In place of a task's stage, partition and attempt."""
 
@@ -87,11 +86,11 @@ class SharedTables:
 
         self._cluster.wait(stop)
 
-    def table(self, name: str, *shape: Any, **details: Any) -> "SharedTable":
+    def table(self, name: str, *shape: Any, **details: Any) -> SharedTable:
         """With the arguments of a program's `worker.table`."""
         return self._shared(lambda own: _Driver(own).table(name, *shape, **details))
 
-    def dense_table(self, name: str, *shape: Any, **details: Any) -> "SharedTable":
+    def dense_table(self, name: str, *shape: Any, **details: Any) -> SharedTable:
         """With the arguments of a program's `worker.dense_table`."""
         return self._shared(lambda own: _Driver(own).dense_table(name, *shape, **details))
 
@@ -135,7 +134,7 @@ class SharedTables:
         old = {each for each in finished | staged if each[0] in ended}
         return finished - old, staged - old
 
-    def perform(self, work: Callable[[OwnTables], Awaitable[T]]) -> T:
+    def perform[T](self, work: Callable[[OwnTables], Awaitable[T]]) -> T:
         async def run(_: Session) -> T:
             generation = own.client.generation
             try:
@@ -151,7 +150,7 @@ class SharedTables:
         route = Route(self._opened().number, self._opened().addresses, *self._trust)
         return type(table), table.spec, table.manner, route, self._pushers
 
-    def _shared(self, make: Callable[[OwnTables], Awaitable[Any]]) -> "SharedTable":
+    def _shared(self, make: Callable[[OwnTables], Awaitable[Any]]) -> SharedTable:
         table = self.perform(make)
         self._tables[table.name] = table
         return SharedTable(self, table)

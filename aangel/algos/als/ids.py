@@ -57,7 +57,7 @@ class Ids:
         return len(self.values)
 
     @classmethod
-    def of_model(cls, arrays: Mapping[str, Array], name: str) -> "Ids":
+    def of_model(cls, arrays: Mapping[str, Array], name: str) -> Ids:
         if name in arrays:
             return cls(arrays[name])
         return cls(np.array(vocabulary.unpacked_texts(arrays, name), object))

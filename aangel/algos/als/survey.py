@@ -27,7 +27,7 @@ class Survey(NamedTuple):
     @classmethod
     async def of(
         cls, worker: Worker, read: Stored[NumberedRows], valued: bool, blanks: Array
-    ) -> "Survey":
+    ) -> Survey:
         """`blanks` has the keys of a user and of an item whose cell is empty. A collective."""
 
         def add_up() -> tuple[Array, Array]:

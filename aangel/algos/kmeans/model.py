@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,6 @@ from aangel.data.matrix import narrowed
 from aangel.data.rows import NO_WEIGHTS, Rows
 from aangel.program import Outcome
 
-R = TypeVar("R")
 _KEPT_PANEL_BYTES, _BATCH_ROWS, _MOST_COLUMNS = 1 << 28, 1 << 13, 1 << 25
 
 
@@ -165,7 +164,7 @@ class KMeansModel(Model):
         encoding = Encoding(self.schema) if self.schema else None
         return _Prepared(layout, centres, panel, feed, encoding)
 
-    def _map(
+    def _map[R](
         self, function: Callable[[Points, Iterable[Panel]], R], features: Any, wanted: Wanted
     ) -> Iterable[Scored[R]]:
         layout, centres, whole, feed, encoding = self._prepared

@@ -54,7 +54,7 @@ class Panel:
             self._cells[group, : dense.shape[0], : dense.shape[1]] = dense
         self._place(first, centres.squares)
 
-    def holding_each(self, centres: Points, first: int = 0) -> Iterator["Panel"]:
+    def holding_each(self, centres: Points, first: int = 0) -> Iterator[Panel]:
         """With as many of these at a time as it has room for."""
         for start in range(0, centres.height, self.width):
             some = centres.between(start, min(start + self.width, centres.height))

@@ -40,12 +40,12 @@ class Points(NamedTuple):
     def height(self) -> int:
         return len(self.squares)
 
-    def between(self, start: int, stop: int) -> "Points":
+    def between(self, start: int, stop: int) -> Points:
         rows = slice(start, stop)
         entries = (self.starts[start : stop + 1], self.columns, self.values)
         return Points(self.dense[rows], *entries, self.squares[rows], self.weights[rows])
 
-    def take(self, rows: Array) -> "Points":
+    def take(self, rows: Array) -> Points:
         lengths = self.starts[rows + 1] - self.starts[rows]
         starts = np.concatenate([[0], lengths.cumsum()])
         at = np.arange(starts[-1]) + (self.starts[rows] - starts[:-1]).repeat(lengths)
@@ -53,7 +53,7 @@ class Points(NamedTuple):
         return Points(self.dense[rows], *entries, self.squares[rows], self.weights[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence[Sequence[Array]]) -> "Points":
+    def joined(cls, parts: Sequence[Sequence[Array]]) -> Points:
         dense, starts, *rest = zip(*parts, strict=True)
         whole = np.concatenate([[0], *map(np.diff, starts)]).cumsum()
         return cls(np.concatenate(dense), whole, *map(np.concatenate, rest))
@@ -67,7 +67,7 @@ class Layout:
         self.known.add(dense_ids)
 
     @classmethod
-    async def of_sample(cls, worker: Worker, sample: Rows) -> "Layout":
+    async def of_sample(cls, worker: Worker, sample: Rows) -> Layout:
         """A collective."""
 
         def tally(rows: Rows) -> tuple[Array, Array]:

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +21,6 @@ from aangel.data.documents import Shape, map_documents
 from aangel.data.rows import NO_IDS, Rows
 from aangel.data.words import word_keys
 from aangel.program import Counts, Outcome
-
-R = TypeVar("R")
 
 
 class LdaModel(Model):
@@ -147,7 +145,7 @@ class LdaModel(Model):
             self._keys if self._description["text"] else word_keys(self._words.tolist())
         )
 
-    def _map(
+    def _map[R](
         self, function: Callable[[Rows], R], documents: Any, reading: dict[str, Any]
     ) -> Iterable[Scored[R]]:
         def known_only(rows: Rows, is_text: bool) -> R:

@@ -24,7 +24,7 @@ class Filter(NamedTuple):
     stopped: U64
 
     @classmethod
-    def of(cls, options: LdaOptions, documents: int, stopped: U64) -> "Filter":
+    def of(cls, options: LdaOptions, documents: int, stopped: U64) -> Filter:
         least, most = (
             each * documents if isinstance(each, float) else each
             for each in (options.min_df, options.max_df)
@@ -58,7 +58,7 @@ class Vocabulary(NamedTuple):
     @classmethod
     async def agreed(
         cls, worker: Worker, keys: Array, own: Array, earlier: Array, rule: Filter
-    ) -> "Vocabulary":
+    ) -> Vocabulary:
         """`own` has the documents and tokens of each key, and `earlier` an initial model's keys."""
         table = await worker.table("frequencies", 3, np.int64, "all words", sync="bsp")
         await table.push(earlier, np.tile([0, 0, 1], (len(earlier), 1)))

@@ -52,7 +52,7 @@ class Admm:
         self._residuals = [1.0, 1.0]
         """Primal and dual, both relative."""
 
-    async def rounds(self) -> AsyncGenerator[float, None]:
+    async def rounds(self) -> AsyncGenerator[float]:
         vectors, worker, options = self._vectors, self._problem.worker, self._problem.options
         await vectors.open([_TIES, _VOTES])
         self.state = vectors.tables[WEIGHTS]

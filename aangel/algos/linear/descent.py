@@ -71,7 +71,7 @@ class Descent:
         self._first[:, 0] = problem.first_intercepts()
         self._first[:, 1] = memory.intercept_squares() if memory else 0
 
-    async def rounds(self) -> AsyncGenerator[float, None]:
+    async def rounds(self) -> AsyncGenerator[float]:
         """An epoch is one clock for each batch. Each row's loss is from before its step."""
         worker, count = self._worker, len(self._batches)
         rule = Mean() if self._averaged else Sum()
@@ -154,7 +154,7 @@ class Descent:
         self._rows_seen += batch.block.height
         return float(visit.losses[0])
 
-    def _begin(self, batch: Batch, traits: Array, intercepts: Array) -> "_Visit":
+    def _begin(self, batch: Batch, traits: Array, intercepts: Array) -> _Visit:
         keys, outputs, rate = len(batch.keys), self._outputs, self._rate
         if self._optimizer == optimizers.SGD:
             seen = self._earlier_rows / self._worker.lanes + self._rows_seen
@@ -167,7 +167,7 @@ class Descent:
         first = local[-outputs:, TOTAL : SQUARES + 1].astype(np.float64)
         return _Visit(batch, traits, rate, local, first, np.zeros(outputs), np.zeros(1))
 
-    def _learn(self, visit: "_Visit", pulled: Array, ready: int) -> None:
+    def _learn(self, visit: _Visit, pulled: Array, ready: int) -> None:
         """Learn from the further rows that the first `ready` keys allow."""
         objective, outputs = self._objective, self._outputs
         block, keys, targets, weights, _ = visit.batch
@@ -188,7 +188,7 @@ class Descent:
         )
         visit.keys_done, visit.rows_done = ready, stop
 
-    def _finish(self, visit: "_Visit", pulled: Array) -> Array:
+    def _finish(self, visit: _Visit, pulled: Array) -> Array:
         """Turn `pulled` into the change to push, and return the intercepts' change."""
         self._learn(visit, pulled, len(pulled))
         outputs, state = self._outputs, pulled.reshape(-1, self._state_width)

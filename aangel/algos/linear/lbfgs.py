@@ -40,7 +40,7 @@ class Lbfgs:
         """Those of the remembered moves and gradient changes, oldest first."""
         self._moves_by_changes, self._changes_by_changes = np.zeros((2, _HISTORY, _HISTORY))
 
-    async def rounds(self) -> AsyncGenerator[float, None]:
+    async def rounds(self) -> AsyncGenerator[float]:
         vectors, options = self._vectors, self._problem.options
         tolerance = options.tolerance("lbfgs")
         await vectors.open(

@@ -42,7 +42,7 @@ class Newton:
         self._problem, self._worker = problem, problem.worker
         self._outputs, self._entries = problem.targets.outputs, 0
 
-    async def rounds(self) -> AsyncGenerator[float, None]:
+    async def rounds(self) -> AsyncGenerator[float]:
         options, worker = self._problem.options, self._worker
         tolerance = options.tolerance("newton")
         self._point: Sequence[Any] = tuple(await self._evaluate(await self._prepare()))

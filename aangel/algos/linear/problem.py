@@ -88,7 +88,7 @@ class Solver(Protocol):
     state: SparseTable
     """For each key and output: the weight alone, or an online optimizer's state."""
 
-    def rounds(self) -> AsyncGenerator[float, None]:
+    def rounds(self) -> AsyncGenerator[float]:
         """Improve the model, yielding each round's loss summed over all lanes' rows."""
 
     async def publish(self) -> Array:

@@ -29,7 +29,7 @@ class Group(NamedTuple):
     outlines: Array
 
     @classmethod
-    def of(cls, keys: U64, starts: I64, rows: U32, column_bins: U16, bins: Bins) -> "Group":
+    def of(cls, keys: U64, starts: I64, rows: U32, column_bins: U16, bins: Bins) -> Group:
         features, outlines = bins.keys.searchsorted(keys), np.empty((len(keys), 2), np.int32)
         kernels.outline(features, starts, column_bins, bins.traits, outlines)
         return cls(features, starts, rows, column_bins, outlines)

@@ -104,7 +104,7 @@ def _by_bucket(part: Callable[[], tuple[Rows, int]], count: int) -> list[Entries
     ends = counts.cumsum()
     whole = (np.empty_like(rows.ids), np.empty(size, np.uint32), np.empty(size, np.float32))
     _scatter(rows.starts, rows.ids, rows.values, first, buckets, ends - counts, *whole)
-    spans = map(slice, (ends - counts)[:-1].tolist(), ends[:-1].tolist())
+    spans = map(slice, (ends - counts)[:-1].tolist(), ends[:-1].tolist(), strict=True)
     return [Entries(*(each[span].copy() for each in whole)) for span in spans]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,7 +10,6 @@ from aangel.algos.trees.grower import Grower
 from aangel.base.arrays import I64, Array
 from aangel.program import Worker
 
-T = TypeVar("T")
 ROWS, FEATURES, TREES = "rows", "features", "trees"
 _MOST_LISTED_FEATURES = 1 << 22
 
@@ -40,7 +39,7 @@ class Team:
         """Whether this lane needs no other to grow a tree."""
         self.has_all_rows = self.alone or division == FEATURES
 
-    async def total(self, sums: T) -> T:
+    async def total[T](self, sums: T) -> T:
         """Over all rows, from a sum over those that this lane works on."""
         return sums if self.has_all_rows else await self.worker.reduce(sums)
 
@@ -49,13 +48,13 @@ class Team:
         shared = self.has_all_rows and self.worker.lanes > 1
         return np.concatenate(await self.worker.gather(own)) if shared else own
 
-    async def compute(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def compute[T](self, function: Callable[..., T], *arguments: Any) -> T:
         """For use within `run`."""
         return (
             function(*arguments) if self.alone else await self.worker.compute(function, *arguments)
         )
 
-    async def run(self, work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> T:
+    async def run[T](self, work: Callable[..., Coroutine[Any, Any, T]], *arguments: Any) -> T:
         """`work` waits only for the team. Alone it never does, so it runs whole on a thread."""
         if self.alone:
             return await self.worker.compute(lambda: _finish(work(*arguments)))
@@ -73,7 +72,7 @@ class Team:
         return [slice(count * at // threads, count * (at + 1) // threads) for at in range(threads)]
 
 
-def _finish(coroutine: Coroutine[Any, Any, T]) -> T:
+def _finish[T](coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as end:

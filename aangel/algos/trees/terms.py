@@ -35,7 +35,7 @@ class Packing(NamedTuple):
     count_bits: int
 
     @classmethod
-    def counted(cls, rows: int) -> "Packing":
+    def counted(cls, rows: int) -> Packing:
         return cls(2, rows.bit_length())
 
     def units(self, output_sizes: float, weights: float) -> tuple[float, float]:
