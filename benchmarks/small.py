@@ -48,7 +48,7 @@ def warm():
 
         with warnings.catch_warnings(action="ignore"):
             # LIBLINEAR penalises the intercept, so its optimum is not quite the same.
-            optima = (liblinear(c, 1000), LogisticRegression(C=c, tol=1e-7, max_iter=1000))
+            optima = (liblinear(c, 1000), LogisticRegression(alpha=1 / c, tol=1e-7, max_iter=1000))
             bar = 1.01 * max(held_out_loss(each.fit(data.x, data.y), data) for each in optima)
             makers = {"aangel": ours, "LIBLINEAR": functools.partial(liblinear, c)}
             estimators = {who: _quickest(make, data, bar) for who, make in makers.items()}

@@ -27,7 +27,7 @@ def lbfgs():
     ours = functools.partial(aangel.LogisticRegression, optimizer="lbfgs", l2=l2)
     converged = ours().fit(data.x, data.y)
     for tol, aim in ((1e-4, "its default tolerance"), (1e-5, "tolerance 1e-5")):
-        theirs = LogisticRegression(C=c, tol=tol, max_iter=1000).fit(data.x, data.y)
+        theirs = LogisticRegression(alpha=1 / c, tol=tol, max_iter=1000).fit(data.x, data.y)
         bar = objective(theirs, data, 0, l2)
         for rounds in range(4, converged.n_iter_ + 4, 2):
             if (reached := objective(ours(epochs=rounds).fit(data.x, data.y), data, 0, l2)) <= bar:
@@ -39,7 +39,7 @@ def lbfgs():
         note = f"objective {reached:.5f} against {bar:.5f}"
         work = f"L-BFGS, film reviews, to scikit-learn's objective at {aim}"
         yield against_fastest(work, race(fits, 3), 2, note=note, sound=reached <= bar)
-    models = {"aangel": ours(), "scikit-learn": LogisticRegression(C=c, max_iter=1000)}
+    models = {"aangel": ours(), "scikit-learn": LogisticRegression(alpha=1 / c, max_iter=1000)}
     fits = {who: timed(functools.partial(each.fit, data.x, data.y)) for who, each in models.items()}
     times = race(fits, 3)
     reached = [objective(each, data, 0, l2) for each in models.values()]

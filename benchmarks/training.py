@@ -141,7 +141,9 @@ def at_equal_quality(work: str, times: dict, losses: dict, bar: float, target, *
 
 def liblinear(c: float, passes: int) -> LogisticRegression:
     """Its dual solver, stopped early: on all these sets its quickest way to a good loss."""
-    return LogisticRegression(C=c, solver="liblinear", dual=True, max_iter=passes, random_state=0)
+    return LogisticRegression(
+        alpha=1 / c, solver="liblinear", dual=True, max_iter=passes, random_state=0
+    )
 
 
 def from_memory():

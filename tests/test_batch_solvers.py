@@ -23,7 +23,7 @@ def test_liblinears_objective_is_reached(shared, processes, name, c, penalty):
     with warnings.catch_warnings(action="ignore"):
         # A large constant feature frees its intercept from the penalty; a9a's features span one.
         reference = linear_model.LogisticRegression(
-            C=c,
+            alpha=1 / c,
             l1_ratio=int(penalty == "l1"),
             solver="liblinear",
             tol=1e-5,
@@ -53,7 +53,7 @@ def problem():
 def test_weighted_multinomial_coefficients(problem, optimizer, threads):
     x, scores, weights = problem
     y, l2 = scores.argmax(axis=1), 0.01
-    exact = linear_model.LogisticRegression(C=1 / (l2 * weights.sum()), tol=1e-9, max_iter=5000)
+    exact = linear_model.LogisticRegression(alpha=l2 * weights.sum(), tol=1e-9, max_iter=5000)
     ours = aangel.LogisticRegression(optimizer=optimizer, l2=l2, threads=threads)
     np.testing.assert_allclose(
         ours.fit(x, y, weights).coef_, exact.fit(x, y, weights).coef_, atol=0.01

@@ -171,6 +171,12 @@ def test_xgboost_on_a_table(case, first_site, tmp_path):
 
     assert_xgboost_agrees(model, frame, converted, tmp_path / "model.json")
 
+    def in_another_order(booster):
+        own = converted(booster)
+        return own.assign(site=own.site.cat.reorder_categories(own.site.cat.categories[::-1]))
+
+    assert_xgboost_agrees(model, frame, in_another_order, tmp_path / "model.json")
+
 
 @pytest.mark.parametrize("case", BOOSTED)
 def test_xgboost_on_dense_and_sparse_rows(case, tmp_path):

@@ -24,7 +24,9 @@ def read(*paths) -> list[tuple[float, list[tuple[int, float]]]]:
         spans = zip(rows.labels.tolist(), rows.starts, rows.starts[1:], strict=False)
         return [(label, entries[start:stop]) for label, start, stop in spans]
 
-    batches = Feed(None, None, 0, None).map(listed, list(paths), Wanted(ReadingOptions("libsvm")))
+    batches = Feed(None, None, 0, None).map(
+        listed, list(paths), Wanted(ReadingOptions(format="libsvm"))
+    )
     return [row for batch in batches for row in batch.result]
 
 

@@ -80,7 +80,7 @@ def test_multinomial_agrees_with_sklearn(problem):
     x, _, numbers, _ = problem
     y = np.digitize(numbers, np.quantile(numbers, [0.2, 0.5, 0.9]))
     ours = aangel.LogisticRegression(l2=0.01, epochs=100).fit(x, y)
-    theirs = linear_model.LogisticRegression(C=1 / (0.01 * len(y)), max_iter=5000).fit(x, y)
+    theirs = linear_model.LogisticRegression(alpha=0.01 * len(y), max_iter=5000).fit(x, y)
     assert np.abs(ours.predict_proba(x) - theirs.predict_proba(x)).mean() < 0.005
 
 
@@ -89,7 +89,9 @@ def test_class_weights_agree_with_sklearn(problem, class_weight):
     x, y = problem[:2]
     total = len(y) if class_weight == "balanced" else np.where(y == 1, 0.1, 1).sum()
     ours = aangel.LogisticRegression(l2=0.01, class_weight=class_weight, threads=2).fit(x, y)
-    theirs = linear_model.LogisticRegression(C=100 / total, class_weight=class_weight, max_iter=999)
+    theirs = linear_model.LogisticRegression(
+        alpha=total / 100, class_weight=class_weight, max_iter=999
+    )
     assert np.abs(ours.predict_proba(x) - theirs.fit(x, y).predict_proba(x)).mean() < 0.005
 
 

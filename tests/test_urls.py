@@ -168,7 +168,8 @@ def test_a_key_that_only_reads_is_refused_before_training(data, prefix, tmp_path
     words = [*AANGEL, "train", "logistic", data, "--model", tmp_path / "m", flag, f"{prefix}/a"]
     reader = os.environ | {"AWS_ACCESS_KEY_ID": READING_KEY}
     run = subprocess.run(words, env=reader, capture_output=True, text=True)
-    assert (run.returncode, run.stderr) == (2, f"aangel: cannot write {prefix}/a: Access Denied.\n")
+    said = re.sub(r"^dashboard at .*\n", "", run.stderr)
+    assert (run.returncode, said) == (2, f"aangel: cannot write {prefix}/a: Access Denied.\n")
 
 
 def test_a_signed_url_is_read_and_not_shown(model, prefix):
@@ -318,7 +319,7 @@ def test_a_killed_client_is_resumed_on_other_servers(data, prefix):
     assert run.status == 0 and "resuming" in run.err
     unbroken = Training("logistic", data, epochs=600, threads=2).wait()
     assert fingerprint(aangel.load(f"{prefix}/model")) == fingerprint(unbroken)
-    assert list(contents(prefix)) == ["model"]
+    assert list(contents(prefix)) == ["model", "model.html"]
 
 
 @pytest.mark.parametrize("harm", ["cut", "remove"])

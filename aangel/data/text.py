@@ -122,13 +122,16 @@ class Text:
         return bisect.bisect_right(self.starts, offset) - 1
 
     def _download(self, file: File, offset: int, room: memoryview) -> int:
-        cached, data = self._whole
+        cached, whole = self._whole
+        data = whole[offset : offset + len(room)]
         if cached is not file:
             with urls.failures(file.path):
                 system, path = urls.filesystem(file.path)
-                data = system.cat_file(path, start=offset, end=offset + len(room))
-        if len(data) > len(room):  # Plain web servers ignore ranges.
-            self._whole, data = (file, data), data[offset : offset + len(room)]
+                try:
+                    data = system.cat_file(path, start=offset, end=offset + len(room))
+                except ValueError:  # A plain web server ignores ranges.
+                    self._whole = (file, whole := system.cat_file(path))
+                    data = whole[offset : offset + len(room)]
         room[: len(data)] = data
         return len(data)
 

@@ -24,12 +24,12 @@ class Columns(NamedTuple):
     """The place of each category's key in its column's list."""
 
     def recoding(self) -> dict[str, Any]:
-        """With this XGBoost checks a frame's categories itself. It cuts short any but ASCII."""
-        lists = [self.categories.get(name, []) for name in self.names]
-        if not self.categories or not all(cell.isascii() for own in lists for cell in own):
+        """With this XGBoost checks a frame's categories itself."""
+        if not self.categories:
             return {}
+        lists = [[*map(str.encode, self.categories.get(name, ()))] for name in self.names]
         encodings = [
-            {"offsets": offsets(own) if own else [], "values": [*"".join(own).encode()]}
+            {"offsets": offsets(own) if own else [], "utf8_bytes": [*b"".join(own)]}
             for own in lists
         ]
         order = [code for own in lists for code in sorted(range(len(own)), key=own.__getitem__)]

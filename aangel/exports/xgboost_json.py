@@ -17,7 +17,7 @@ from aangel.data.options import LINE_FORMATS
 from aangel.exports.xgboost_columns import Columns, columns_of, offsets
 
 _NO_PARENT = 2**31 - 1
-_VERSION = [3, 1, 0]
+_VERSION = [3, 5, 0]
 
 
 def xgboost_json(model: Any, absent: str | None) -> bytes:

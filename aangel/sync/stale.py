@@ -53,7 +53,7 @@ class DynSGD(SSP):
 
     def _settle(self) -> Instructions:
         instructions = super()._settle()
-        oldest = min(map(max, self._versions, self.clocks, strict=False))
+        oldest = min(map(max, self._versions, self.clocks, strict=True))
         closed = sorted(version for version in self._open if version < oldest)
         self._open.difference_update(closed)
         return [*instructions, *map(Forget, closed)]

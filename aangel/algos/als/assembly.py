@@ -44,7 +44,7 @@ def _assemble(outcome: Outcome, initial: Any) -> AlsModel:
         shapes = (description["shape"], initial._description["shape"])
         description |= {
             "range": [min(ends), max(ends)],
-            "shape": [*map(max, *shapes, strict=False)] if all(shapes) else None,
+            "shape": [*map(max, *shapes, strict=True)] if all(shapes) else None,
         }
     return AlsModel(description, arrays)
 
