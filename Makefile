@@ -1,8 +1,11 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 DEMO := build/demo
+# Tests start hundreds of processes, each of which would otherwise compile the package again.
+PYTEST := $(BIN)/python -m compileall -q aangel && $(BIN)/pytest -n 2 --dist loadfile
+SYSTEM := $(patsubst %,tests/test_%.py,hosts hand_started urls data_urls dashboard_page real_data docs)
 
-.PHONY: demo test engines lint soak bench docs clean
+.PHONY: demo test system engines lint soak bench docs clean
 
 demo: .venv/base $(DEMO)/flights-test.csv
 	$(BIN)/aangel train gbdt $(DEMO)/flights-train.csv --label late --valid $(DEMO)/flights-test.csv \
@@ -14,8 +17,12 @@ $(DEMO)/flights-test.csv: | .venv/base
 	$(BIN)/python examples/make_flights.py $(DEMO)
 
 # Without this variable, scikit-learn skips one of its estimator checks.
+test: export SCIPY_ARRAY_API := 1
 test: .venv/test
-	SCIPY_ARRAY_API=1 $(BIN)/pytest -n 2 --dist loadfile
+	$(PYTEST) $(addprefix --ignore ,$(SYSTEM))
+
+system: .venv/test
+	$(PYTEST) $(SYSTEM)
 
 engines: .venv/engines build/hadoop
 	tests/engines/confined.sh $(BIN)/pytest tests/engines

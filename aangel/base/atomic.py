@@ -91,9 +91,14 @@ def _moving_to(system: Any, path: str) -> Iterator[BinaryIO]:
 
 
 def _moved(system: Any, source: str, target: str) -> bool:
-    """HDFS does not move onto a file, and WebHDFS does not say so."""
-    system.mv(source, target)
-    return not system.exists(source)
+    """HDFS does not move onto a file."""
+    try:
+        system.mv(source, target)
+    except OSError:
+        if not system.exists(target):
+            raise
+        return False
+    return True
 
 
 def _swap(system: Any, new: str, path: str) -> None:
