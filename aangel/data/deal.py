@@ -9,7 +9,8 @@ import numpy as np
 
 from aangel.base.arrays import I64
 
-_MOST_BLOCK_ROWS = 1 << 14
+MOST_BLOCK_ROWS, MOST_INDEXED_ROWS = 1 << 14, 1 << 15
+"""A block with its own key list is larger, so that common keys travel less often."""
 _MOST_BLOCK_ENTRIES = 1 << 22
 _RUNS_PER_BLOCK = 64
 _FINE_RUNS_PER_BLOCK = 2048
@@ -24,12 +25,13 @@ class Deal:
         least_blocks: int,
         seed: int,
         finely: bool = False,
+        most_rows: int = MOST_BLOCK_ROWS,
     ) -> None:
         """Every lane gets `blocks_per_lane` blocks, some empty if the rows are very few."""
         self._lanes = lanes
         # A power of two, so that a rough count of entries gives the same deal as an exact one.
         wide_limit = 1 << (_MOST_BLOCK_ENTRIES * rows // max(entries, 1)).bit_length() >> 1
-        block_rows = max(1, min(_MOST_BLOCK_ROWS, wide_limit))
+        block_rows = max(1, min(most_rows, wide_limit))
         least_blocks = min(least_blocks, rows // lanes)
         self.blocks_per_lane = max(1, least_blocks, -(-rows // (lanes * block_rows)))
         blocks = self.blocks_per_lane * lanes

@@ -11,7 +11,7 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.data.block import Block, BlockBuilder, tidied
-from aangel.data.deal import Deal
+from aangel.data.deal import MOST_INDEXED_ROWS, Deal
 from aangel.data.encoding import Encoding
 from aangel.data.rows import Rows
 from aangel.data.schema import Schema
@@ -80,7 +80,8 @@ class Dataset(ABC):
         `finely` samples in runs of a few rows instead of a few hundred, which is slower.
         """
         worker, label = self._worker, ("blocks", self._name, least_blocks, labelled_only, finely)
-        deal = Deal(self.rows, self.entries, worker.lanes, least_blocks, worker.seed, finely)
+        sizes = (self.rows, self.entries, worker.lanes, least_blocks)
+        deal = Deal(*sizes, worker.seed, finely, MOST_INDEXED_ROWS)
         builder = BlockBuilder(worker.random(), labelled_only)
         encoding = Encoding(self.schema) if self.schema else None
         blocks: Stored[IndexedBlock] = worker.stored()

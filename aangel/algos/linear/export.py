@@ -15,8 +15,9 @@ from aangel.algos.linear.memory import (
 from aangel.algos.linear.model import LinearModel
 from aangel.algos.linear.scaling_kernels import COUNT, INVERSE_SCALE
 from aangel.base import scatter
-from aangel.base.arrays import U32, Array
+from aangel.base.arrays import U32, U64, Array, Ids
 from aangel.base.errors import JobError
+from aangel.base.kernel import kernel
 from aangel.base.keymap import narrowest
 from aangel.program import Outcome, Part
 
@@ -89,7 +90,20 @@ def _sorted(keys: Array) -> tuple[Array, U32]:
         order = keys.argsort().astype(np.uint32)
         return keys[order], order
     # Sorting words is several times faster than argsort, so their low halves carry the places.
-    halves = np.empty((len(keys), 2), np.uint32)
-    halves[:, 0], halves[:, 1] = np.arange(len(keys), dtype=np.uint32), keys
-    halves.view(np.uint64).ravel().sort()
-    return halves[:, 1].copy(), halves[:, 0].copy()
+    words, ascending, order = (np.empty(len(keys), kind) for kind in ("u8", "u4", "u4"))
+    _pack(np.ascontiguousarray(keys), words)
+    words.sort()
+    _unpack(words, ascending, order)
+    return ascending, order
+
+
+@kernel
+def _pack(keys: Ids, words: U64) -> None:
+    for place in range(len(keys)):
+        words[place] = np.uint64(keys[place]) << np.uint64(32) | np.uint64(place)
+
+
+@kernel
+def _unpack(words: U64, keys: U32, places: U32) -> None:
+    for at in range(len(words)):
+        keys[at], places[at] = words[at] >> np.uint64(32), words[at]
