@@ -56,6 +56,8 @@ _WORKS = {
 def both_ways():
     """One round for large inputs, whose times vary little beside their length."""
     for name, (algorithm, make, options) in _WORKS.items():
+        if name == "clicks" and inputs.SCALE >= 10:
+            continue  # Its generator would not fit in memory. `spilled` makes such a file in parts.
         with tempfile.TemporaryDirectory(dir=inputs.CACHE) as folder:
             data, model = Path(folder, "data"), Path(folder, "model")
             x, y = make(data)
