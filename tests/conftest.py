@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,8 @@ from tests.s3 import confine_s3_clients, s3, s3_head_start, s3_server  # noqa: F
 
 
 def pytest_sessionstart():
+    # In the background a shell has us ignore Ctrl-C, and so would the commands that tests stop.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     confine_s3_clients()
     for algorithm in ALGORITHMS.values():
         imported(algorithm.program)

@@ -118,6 +118,8 @@ class SshHost(AgentHost, Tunnels):
                         )
         await asyncio.to_thread(self._listener.join, _FAREWELL_S)
         assert self._process
+        with contextlib.suppress(subprocess.TimeoutExpired):  # Its pipes close before it has ended.
+            await asyncio.to_thread(self._process.wait, _FAREWELL_S)
         cause = printable(" ".join(self._complaints)) or f"no answer within {_LOGIN_TIMEOUT_S} s"
         if self._process.poll() in (None, 255):
             raise InputError(f"cannot log in to {self.name}: {cause}")
