@@ -91,14 +91,14 @@ def _moving_to(system: Any, path: str) -> Iterator[BinaryIO]:
 
 
 def _moved(system: Any, source: str, target: str) -> bool:
-    """HDFS does not move onto a file."""
+    """HDFS does not move onto a file, and a back end may not say so."""
     try:
         system.mv(source, target)
     except OSError:
         if not system.exists(target):
             raise
         return False
-    return True
+    return not system.exists(source)
 
 
 def _swap(system: Any, new: str, path: str) -> None:

@@ -122,18 +122,21 @@ class Text:
         return bisect.bisect_right(self.starts, offset) - 1
 
     def _download(self, file: File, offset: int, room: memoryview) -> int:
+        data = self._range_at_url(file, offset, offset + len(room))
+        room[: len(data)] = data
+        return len(data)
+
+    def _range_at_url(self, file: File, start: int, stop: int) -> bytes:
         cached, whole = self._whole
-        data = whole[offset : offset + len(room)]
         if cached is not file:
             with urls.failures(file.path):
                 system, path = urls.filesystem(file.path)
                 try:
-                    data = system.cat_file(path, start=offset, end=offset + len(room))
+                    return bytes(system.cat_file(path, start=start, end=stop))
                 except ValueError:  # A plain web server ignores ranges.
-                    self._whole = (file, whole := system.cat_file(path))
-                    data = whole[offset : offset + len(room)]
-        room[: len(data)] = data
-        return len(data)
+                    whole = system.cat_file(path)
+            self._whole = (file, whole)
+        return whole[start:stop]
 
 
 class _OneFile(io.RawIOBase):
