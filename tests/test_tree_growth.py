@@ -113,6 +113,30 @@ def test_a_tree_makes_the_best_split_at_every_node(divide, criterion):
     )
 
 
+@pytest.mark.parametrize(
+    ("estimator", "options"),
+    [
+        (aangel.GBDTClassifier, {"n_estimators": 12, "learning_rate": 0.7, "subsample": 0.8}),
+        (aangel.GBDTClassifier, {"n_estimators": 4, "min_child_weight": 0, "reg_lambda": 0}),
+        (aangel.GBDTRegressor, {"n_estimators": 4, "reg_alpha": 3, "reg_lambda": 20}),
+        (aangel.GBDTRegressor, {"n_estimators": 4, "min_samples_leaf": 2, "colsample_bytree": 0.5}),
+        (aangel.DecisionTreeRegressor, {}),
+    ],
+)
+def test_the_sieve_keeps_each_rare_column_that_histograms_choose(estimator, options):
+    random = np.random.default_rng(7)
+    x = random.choice([-1, 1, 2, np.nan], (3000, 300)).astype(np.float32)
+    x[random.random(x.shape) > np.geomspace(0.05, 0.001, 300)] = 0
+    y = np.nan_to_num(x) @ (random.normal(size=300) * np.geomspace(0.3, 30, 300))
+    y = coin_flips(random, y) if estimator is aangel.GBDTClassifier else 1000 + y
+    by_rows, by_features = (
+        estimator(**options, max_depth=7, divide=each).fit(sp.csr_matrix(x), y).model_.trees_
+        for each in DIVISIONS
+    )
+    assert ((x[:, by_features.ids] != 0).mean(axis=0) < 0.01).sum() > 2
+    assert [each.tobytes() for each in by_rows] == [each.tobytes() for each in by_features]
+
+
 @pytest.mark.parametrize("divide", DIVISIONS)
 @pytest.mark.parametrize("task", ["regression", "classification"])
 def test_boosting_agrees_with_xgboost(divide, task):

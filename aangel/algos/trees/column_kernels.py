@@ -25,12 +25,22 @@ from aangel.base.arrays import F64, I32, I64, U16, U32, Bytes, I32Matrix, I64Mat
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
-_AHEAD = 256
+_AHEAD = 32
 _ENTRIES_PER_CELL = 2
 """From here a column's histograms cost less than its running sums."""
 _SCREENED_BINS, _NEGATIVES = range(2)
 STRETCH = 256
 """Entries whose running sums are judged together, several to an instruction."""
+
+
+@helper
+def _row_at(rows: U32, at: int, backwards: bool, tree: Any) -> Any:
+    """Also starts to load the slot and the terms of a later row."""
+    last, coming = len(rows) - 1, min(at + _AHEAD, len(rows) - 1)
+    row = rows[np.uint64(last - coming if backwards else coming)]
+    prefetch(tree[0], row)
+    prefetch(tree[1], row)
+    return rows[np.uint64(last - at if backwards else at)]
 
 
 @helper
@@ -41,8 +51,7 @@ def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> in
     for first in range(0, len(rows), STRETCH):
         length, passed = min(STRETCH, len(rows) - first), 0
         for at in range(length):
-            row = rows[np.uint64(len(rows) - 1 - first - at if backwards else first + at)]
-            prefetch(rows, len(rows) + _AHEAD + first + at)  # Columns to come, which lie in order.
+            row = _row_at(rows, first + at, backwards, tree)
             slot = np.uint64(slots[row])
             add_terms(running, slot, row_terms(words, row, width, limits[4]), width)
             for word in range(width):
@@ -67,7 +76,7 @@ def _screen(rows: U32, backwards: bool, tree: Any, state: Any, count: int) -> in
 
 
 @helper
-def _bar(parent: float, best: I64, rules: F64) -> float:
+def bar_of(parent: float, best: I64, rules: F64) -> float:
     least = rules[gain.LEAST_GAIN] + rules[gain.TOLERANCE] * abs(parent)
     wanted = as_float(best[RANK]) if best[GAIN] else least
     # A little low, since the sides may be summed the other way round.
@@ -91,7 +100,7 @@ def _scan(
     parents, cells, most_bins, work = room
     for slot in range(len(found)):
         parents[slot] = node_score(totals[slot * width :], width, limits)
-        bars[slot] = _bar(parents[slot], found[slot], rules)
+        bars[slot] = bar_of(parents[slot], found[slot], rules)
     at = 0
     while at < len(places):
         column, count = places[at], 0
@@ -116,20 +125,17 @@ def _scan(
         # Rows of other nodes go to the first histogram, which nobody reads.
         for place in range(count):
             homes[hopeful[place]] = most_bins + place * own[BINS]
-        for entry in range(max(0, first), stop):
-            row = rows[entry]
-            add_terms(
-                cells,
-                homes[slots[row]] + bins[entry],
-                row_terms(words, row, width, limits[4]),
-                width,
-            )
+        own_rows, own_bins = rows[first:stop], bins[first:stop]
+        for entry in range(len(own_rows)):
+            row = _row_at(own_rows, entry, False, tree)
+            terms = row_terms(words, row, width, limits[4])
+            add_terms(cells, homes[slots[row]] + own_bins[entry], terms, width)
         for slot in hopeful[:count]:
             node = (totals[slot * width :], parents[slot], rules, width)
             search_feature(
                 cells[homes[slot] * width :], feature, own, node, True, work, found[slot]
             )
-            bars[slot], homes[slot] = _bar(parents[slot], found[slot], rules), 0
+            bars[slot], homes[slot] = bar_of(parents[slot], found[slot], rules), 0
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.algos.trees import column_kernels as kernels
+from aangel.algos.trees import column_sieve
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.grower import Grower, Lists
 from aangel.algos.trees.nodes import LEFT, TREE
@@ -14,6 +15,7 @@ from aangel.base.arrays import I64, U16, U32, U64, Array
 from aangel.program import Stored
 
 _BUDGET_BYTES = 1 << 26
+_RARE_ONE_IN = 100
 _MOST_SLOTS = (1 << 16) - 1
 _ALL_NODES: I64 = np.empty(0, np.int64)
 
@@ -34,8 +36,10 @@ class Group(NamedTuple):
         kernels.outline(features, starts, column_bins, bins.traits, outlines)
         return cls(features, starts, rows, column_bins, outlines)
 
-    def places(self, features: Array) -> tuple[Array, Array]:
-        """Which of these features are here, and where."""
+    def places(self, features: Array | None) -> tuple[Array, Array]:
+        """Which of these features are here, and where. None stands for the group's own."""
+        if features is None:
+            return np.ones(len(self.features), bool), np.arange(len(self.features))
         if not len(self.features):
             return np.zeros(len(features), bool), _ALL_NODES
         places = self.features.searchsorted(features).clip(max=len(self.features) - 1)
@@ -46,11 +50,17 @@ class Group(NamedTuple):
 class ColumnSearch:
     _grower: Grower
 
-    def __init__(self, team: Team, bins: Bins, groups: Stored[Group], width: int) -> None:
+    def __init__(
+        self, team: Team, bins: Bins, groups: Stored[Group], width: int, height: int
+    ) -> None:
         self._team, self._bins, self._groups = team, bins, groups
         self._most_slots = min(_MOST_SLOTS, max(1, _BUDGET_BYTES // (8 * bins.most_bins * width)))
         self._cells = np.zeros((self._most_slots + 1) * bins.most_bins * width, np.int64)
-        self._work = work_room(bins.most_bins, width)
+        self._work, self._longest_rare = work_room(bins.most_bins, width), height // _RARE_ONE_IN
+        common = (
+            group.features[np.diff(group.starts) > self._longest_rare] for group in groups.skim()
+        )
+        self._common = np.sort(np.concatenate([*common]))
 
     async def open(self) -> None:
         pass
@@ -105,15 +115,28 @@ class ColumnSearch:
             *np.zeros((2, count), np.int64),
         )
         state += (*stretches, np.empty(kernels.STRETCH), np.zeros(count))
-        for group in self._groups:
-            here, places = (
-                (None, np.arange(len(group.features)))
-                if features is None
-                else group.places(features)
-            )
-            columns: Any = (*group, bins.traits, places, only[here] if len(only) else only)
+
+        def scan(group: Group, places: Array, own_slots: Array = _ALL_NODES) -> None:
             room: Any = (self._cells, bins.most_bins, self._work, found)
+            columns: Any = (*group, bins.traits, places, own_slots)
             kernels.scan(*columns, *terms, *state, *room)
+
+        if len(only) or grower.width > 2:
+            for group in self._groups:
+                here, places = group.places(features)
+                scan(group, places, only[here] if len(only) else only)
+            return found
+        # The best splits are mostly on common features, and then rule out most of the others.
+        common = self._common if features is None else np.intersect1d(self._common, features)
+        for group in self._groups.skim():
+            scan(group, group.places(common)[1])
+        tags = np.empty(len(terms[0]), np.uint32)
+        pricing: Any = (*terms, found, np.zeros((count, 3)), tags)
+        shortest = column_sieve.price_rows(*pricing)
+        for group in self._groups:
+            places, sums = group.places(features)[1], np.zeros(count, np.int64)
+            sieve = (tags, shortest, self._longest_rare, sums)
+            scan(group, places[: column_sieve.sift(group.starts, group.rows, *sieve, places)])
         return found
 
     def _wanted(self, lists: Lists) -> tuple[Array | None, Array]:

@@ -156,7 +156,7 @@ class Preparation:
             await groups.replace(
                 place, await worker.compute(functools.partial(Group.of, *group), bins)
             )
-        return bins, ColumnSearch(team, bins, groups, plan.width)
+        return bins, ColumnSearch(team, bins, groups, plan.width, self._rows)
 
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:
         worker = self._worker
