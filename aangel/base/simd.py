@@ -60,6 +60,11 @@ def fused(factor: Vector, other: Vector, addend: Vector) -> Vector:
     return factor * other + addend
 
 
+def without(vector: Vector, place: Any) -> Vector:
+    """With 0 at this place, which may be out of range."""
+    return np.where(np.arange(WIDTH) == place, np.float32(0), vector)
+
+
 def element(vector: Vector, place: Any) -> Any:
     return vector[place]
 

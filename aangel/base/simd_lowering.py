@@ -54,6 +54,11 @@ def _shuffled(builder: Any, one: Any, other: Any, places: Iterable[int]) -> Any:
     return builder.shuffle_vector(one, other, ir.VectorType(INT, len(order))(order))
 
 
+def _repeated(builder: Any, value: Any) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, INT(0))
+    return _shuffled(builder, first, first, [0] * WIDTH)
+
+
 def _folded(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while half := vector.type.count // 2:
         halves = (range(half), range(half, 2 * half))
@@ -88,9 +93,14 @@ def _gather(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @lowers(simd.splat, VECTOR)
 def _splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    value = context.cast(builder, arguments[0], signature.args[0], types.float32)
-    first = builder.insert_element(FLOATS(None), value, INT(0))
-    return _shuffled(builder, first, first, [0] * WIDTH)
+    return _repeated(builder, context.cast(builder, arguments[0], signature.args[0], types.float32))
+
+
+@lowers(simd.without, VECTOR)
+def _without(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    place = _repeated(builder, context.cast(builder, arguments[1], signature.args[1], types.int32))
+    is_there = builder.icmp_signed("==", place.type(list(range(WIDTH))), place)
+    return builder.select(is_there, FLOATS(None), arguments[0])
 
 
 @lowers(simd.fused, VECTOR)

@@ -38,12 +38,15 @@ def _uniform(word: Any, part: int) -> Any:
 
 
 @helper
-def _find(weights: F32, first: Any, size: Any, sums: Vector, word: Any) -> Any:
+def _find(weights: F32, first: Any, size: Any, sums: Vector, other: Any, word: Any) -> Any:
     """Draw a place among `size` weights, whose vectors add up to `sums`: first a column, then a
-    row."""
+    row. The `other` weight gives -1."""
     running = simd.running_sums(sums)
-    target = simd.splat(simd.element(running, WIDTH - 1) * _uniform(word, 0))
-    column = min(count_ones(simd.at_most(running, target)), WIDTH - 1)
+    total = simd.element(running, WIDTH - 1)
+    target = (total + other) * _uniform(word, 0)
+    if target >= total:
+        return -1
+    column = count_ones(simd.at_most(running, simd.splat(target)))
     rest, place, reached = simd.element(sums, column) * _uniform(word, 1), column, np.float32(0)
     for row in range(size // WIDTH - 1):
         reached += weights[np.uint64(first + column + row * WIDTH)]
@@ -56,7 +59,7 @@ def _find_in(weights: F32, first: Any, size: Any, word: Any) -> Any:
     sums = simd.splat(0)
     for at in range(first, first + size, WIDTH):
         sums = sums + simd.load(weights, at)
-    return _find(weights, first, size, sums, word)
+    return max(0, _find(weights, first, size, sums, np.float32(0), word))
 
 
 @helper
@@ -69,13 +72,20 @@ def _by_chances(state: Any, word: Any) -> Any:
 
 
 @helper
+def _chance(state: Any, topic: Any, more: int) -> Any:
+    """With so many more of the word's tokens in the topic."""
+    in_word, in_all = state[0][np.uint64(topic)] + more, state[1][np.uint64(topic)] + more
+    return (np.float32(in_word) + state[5]) / (np.float32(in_all) + state[6])
+
+
+@helper
 def _count(state: Any, topic: Any, in_word: Any, in_all: int) -> float:
     """Change a topic's counts. Returns the change in its chance."""
-    counts, sizes, chances, exact_chunks, chunks, eta, all_eta, all_dense = state
+    counts, sizes, chances, exact_chunks, chunks, _, _, all_dense = state
     own = np.uint64(topic)
     counts[own] += in_word
     sizes[own] += in_all
-    chance = (np.float32(counts[own]) + eta) / (np.float32(sizes[own]) + all_eta)
+    chance = _chance(state, topic, 0)
     change, chances[own] = np.float64(chance) - np.float64(chances[own]), chance
     if not all_dense:
         chunk = own // np.uint64(CHUNK)
@@ -93,22 +103,24 @@ def _sparse(
         own = simd.gather(state[2], topics, document[START] + at)
         simd.store(weights, at, own)
         sums = sums + own
-    mass = simd.total(sums)
-    if (mass + smoothing) * _uniform(word, 2) < mass:
-        return np.int64(topics[np.uint64(document[START] + _find(weights, 0, size, sums, word))])
-    return _by_chances(state, word)
+    place = _find(weights, 0, size, sums, np.float32(smoothing), word)
+    if place < 0:
+        return _by_chances(state, random_word(word, 1))
+    return np.int64(topics[np.uint64(document[START] + place)])
 
 
 @helper
-def _dense(
-    chances: F32, counts: F32, first: Any, size: int, alpha: Any, weights: F32, word: Any
-) -> Any:
-    sums = simd.splat(0)
+def _dense(state: Any, counts: F32, first: Any, old: Any, size: int, room: Any, word: Any) -> Any:
+    """The token is still counted. Most stay, and then write nothing that the next must wait for."""
+    alpha, weights, sums = room[0], room[1], simd.splat(0)
     for at in range(0, size, WIDTH):
-        own = (simd.load(counts, first + at) + simd.splat(alpha)) * simd.load(chances, at)
+        own = (simd.load(counts, first + at) + simd.splat(alpha)) * simd.load(state[2], at)
+        own = simd.without(own, old - at)
         simd.store(weights, at, own)
         sums = sums + own
-    return _find(weights, 0, size, sums, word)
+    staying = (counts[np.uint64(first + old)] - np.float32(1) + alpha) * _chance(state, old, -1)
+    new = _find(weights, 0, size, sums, staying, word)
+    return old if new < 0 else new
 
 
 @helper
@@ -153,7 +165,7 @@ def _sample(
     (word_starts, owners, places), (starts, cells) = tokens, pulled
     documents, topics, document_counts = lane
     alpha, weights, touched, change_starts, changes = room
-    counts, count, chances, all_dense = state[0], len(state[1]), state[2], state[7]
+    counts, count, all_dense = state[0], len(state[1]), state[7]
     mass, written = 0.0, 0
     for topic in range(count):
         mass += _count(state, topic, 0, 0)
@@ -168,16 +180,18 @@ def _sample(
             way, own = (
                 (DENSE, owners[at] * size) if all_dense else (document[WAY], document[COUNTS])
             )
-            old = np.int64(topics[place])
+            new = old = np.int64(topics[place])
+            if way == DENSE:
+                new = _dense(state, document_counts, own, old, size, room, random)
+                if new == old:
+                    continue
             mass += _count(state, old, -1, -1)
             if way == SPARSE:
                 topics[place] = count
                 new = _sparse(state, document, topics, alpha * mass, weights, random)
             else:
                 document_counts[np.uint64(own + old)] -= np.float32(1)
-                if way == DENSE:
-                    new = _dense(chances, document_counts, own, size, alpha, weights, random)
-                else:
+                if way == METROPOLIS:
                     new = _metropolis(
                         state, document, (np.int64(place), old), lane[1:], alpha, random
                     )
