@@ -138,7 +138,8 @@ class Converter:
                 )
 
     def _entries(self, content: Content, values: Values) -> Rows:
-        cells, height = respelled(content.cells, self._categorical), content.cells.height
+        whole = {name for name, each in content.numbers.items() if each.dtype.kind in "iu"}
+        cells, height = respelled(content.cells, self._categorical - whole), content.cells.height
         rows = Rows(np.arange(height + 1) * len(self._sources), NO_IDS, NO_VALUES, NO_WEIGHTS)
         if self._sources:
             for name, part in self._date_parts:

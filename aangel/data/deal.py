@@ -9,8 +9,7 @@ import numpy as np
 
 from aangel.base.arrays import I64
 
-_MOST_BLOCK_ROWS = 1 << 14
-MOST_INDEXED_ROWS = 1 << 15
+MOST_ROWS, MOST_INDEXED_ROWS = 1 << 14, 1 << 15
 """A block with its own key list is larger, so that common keys travel less often."""
 _MOST_BLOCK_ENTRIES = 1 << 22
 _RUNS_PER_BLOCK = 64
@@ -25,8 +24,9 @@ class Deal:
         lanes: int,
         least_blocks: int,
         seed: int,
+        *,
         finely: bool = False,
-        most_rows: int = _MOST_BLOCK_ROWS,
+        most_rows: int = MOST_ROWS,
     ) -> None:
         """Every lane gets `blocks_per_lane` blocks, some empty if the rows are very few."""
         self._lanes = lanes

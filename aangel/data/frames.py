@@ -20,7 +20,7 @@ from aangel.data.sources import is_frame, is_mappings
 from aangel.data.table import Table
 
 _PIECE_CELLS, _SAMPLE_CELLS = 1 << 20, 1 << 16
-_LEAST_ROWS = 64
+_LEAST_ROWS, _SMALL_TABLE_BYTES = 64, 1 << 21
 
 
 class Frame:
@@ -164,11 +164,25 @@ class SpreadFrame(Frame):
 
 def messages_of(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[tuple[Array, int]]:
     """Bytes for `Frame.received`, and the rows in them. The columns get these names."""
-    for table in tables:
+    for table in _gathered(tables):
         frame = Frame(table.rename_columns(names), ReadingOptions(), "")
         for start in range(0, frame.height, frame.piece_rows):
             stop = min(start + frame.piece_rows, frame.height)
             yield frame.message(start, stop), stop - start
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small ones together, since each message has a fixed cost."""
+    held: list[pa.Table] = []
+    size = 0
+    for table in tables:
+        if held and (size >= _SMALL_TABLE_BYTES or table.schema != held[0].schema):
+            yield pa.concat_tables(held)
+            held, size = [], 0
+        held.append(table)
+        size += table.get_total_buffer_size()
+    if held:
+        yield pa.concat_tables(held)
 
 
 def _table(data: Any) -> pa.Table:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, functions, types
 from pyspark.sql.pandas.types import to_arrow_type
 
 from aangel.base.errors import InputError, JobError
@@ -120,12 +120,29 @@ def column_named(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def for_arrow(frame: Any, name: str) -> Any:
+    """A column, with any vectors as plain structs.
+
+    A dense vector has null for its indices, and Spark's time to write a batch grows with the square
+    of a run of null lists. So they become empty.
+    """
+    column, kind = frame[column_named(name)], frame.schema[name].dataType
+    if not isinstance(kind, types.UserDefinedType):
+        return column
+    plain = functions.unwrap_udt(column)
+    if kind.simpleString() != "vector":
+        return plain
+    none = functions.array().cast("array<int>")
+    return plain.withField("indices", functions.coalesce(plain["indices"], none))
+
+
 async def _spread(
     jobs: _Jobs, frame: Any, places: Mapping[str, int], handover: Handover
 ) -> list[Receipt]:
     def action() -> Any:
         numbered = frame.toDF(*(f"column{place}" for place in range(len(frame.columns))))
-        chosen = numbered.select([f"column{place}" for place in places.values()])
+        names = [f"column{place}" for place in places.values()]
+        chosen = numbered.select([for_arrow(numbered, name).alias(name) for name in names])
         task = functools.partial(spark_tasks.hand_over, handover, list(places))
         return chosen.mapInArrow(task, "receipt string").collect()
 

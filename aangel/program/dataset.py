@@ -11,7 +11,7 @@ import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.data.block import Block, BlockBuilder, tidied
-from aangel.data.deal import MOST_INDEXED_ROWS, Deal
+from aangel.data.deal import MOST_INDEXED_ROWS, MOST_ROWS, Deal
 from aangel.data.encoding import Encoding
 from aangel.data.rows import Rows
 from aangel.data.schema import Schema
@@ -80,8 +80,7 @@ class Dataset(ABC):
         `finely` samples in runs of a few rows instead of a few hundred, which is slower.
         """
         worker, label = self._worker, ("blocks", self._name, least_blocks, labelled_only, finely)
-        sizes = (self.rows, self.entries, worker.lanes, least_blocks)
-        deal = Deal(*sizes, worker.seed, finely, MOST_INDEXED_ROWS)
+        deal = self._deal(least_blocks, MOST_INDEXED_ROWS, finely)
         builder = BlockBuilder(worker.random(), labelled_only)
         encoding = Encoding(self.schema) if self.schema else None
         blocks: Stored[IndexedBlock] = worker.stored()
@@ -116,13 +115,16 @@ class Dataset(ABC):
             self._shelf[label] = keeping
         return blocks
 
-    async def load_rows(self, labelled_only: bool = False) -> Stored[NumberedRows]:
+    async def load_rows(
+        self, labelled_only: bool = False, most_rows: int = MOST_ROWS
+    ) -> Stored[NumberedRows]:
         """Like `load`, but in their order, with their own ids, and with a table's columns as read.
 
         A table's numbers and the parts of its dates are dense, and its categories lead the entries.
+        A block has at most `most_rows` rows.
         """
-        worker, label = self._worker, ("rows", self._name, labelled_only)
-        deal = Deal(self.rows, self.entries, worker.lanes, 1, worker.seed)
+        worker, label = self._worker, ("rows", self._name, labelled_only, most_rows)
+        deal = self._deal(1, most_rows, finely=False)
         kept: Stored[NumberedRows] | None = self._shelf.get(label) if self._shelf else None
         blocks: Stored[NumberedRows] = kept or worker.stored()
 
@@ -139,6 +141,12 @@ class Dataset(ABC):
         if self._shelf is not None:
             self._shelf[label] = blocks
         return blocks
+
+    def _deal(self, least_blocks: int, most_rows: int, finely: bool) -> Deal:
+        lanes, seed = self._worker.lanes, self._worker.seed
+        return Deal(
+            self.rows, self.entries, lanes, least_blocks, seed, finely=finely, most_rows=most_rows
+        )
 
     @abstractmethod
     async def survey(self, described: dict[str, Any]) -> None:

@@ -9,12 +9,12 @@ import pyarrow as pa
 from pyspark.ml import Model
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
-from pyspark.sql import functions, types
+from pyspark.sql import functions
 
 from aangel.api import load
 from aangel.base.errors import InputError
 from aangel.data.schema import Header
-from aangel.launch.spark import column_named
+from aangel.launch.spark import for_arrow
 from aangel.spark import scoring
 from aangel.spark.params import Columns, Declared
 
@@ -52,7 +52,7 @@ class FittedModel(Model, Declared, MLReadable, MLWritable):
         fields = ", ".join(f"{param} {kind}" for param, kind in outputs.items())
         score = scoring.scorer(self._shared[1], self.inputs)
         answers = functions.arrow_udf(score, f"struct<{fields}>")(
-            *(_plain(dataset, place) for place in places)
+            *(for_arrow(dataset, dataset.columns[place]) for place in places)
         )
         # A column of its own, so that Spark calls the model once for all the outputs.
         scored = dataset.withColumn(self.uid, answers)
@@ -68,12 +68,6 @@ class FittedModel(Model, Declared, MLReadable, MLWritable):
 
 
 FittedModel._declare({name: Columns.declared()[name] for name in (*_INPUTS, *_OUTPUTS)})
-
-
-def _plain(dataset: Any, place: int) -> Any:
-    column = dataset[column_named(dataset.columns[place])]
-    is_vector = isinstance(dataset.schema[place].dataType, types.UserDefinedType)
-    return functions.unwrap_udt(column) if is_vector else column
 
 
 def _typed(column: Any, kind: str) -> Any:

@@ -20,12 +20,15 @@ from aangel.program import Part, Replace, Stored, Worker, functions
 
 _STEPS = 3
 _FIRST_SIZE = 0.3
+_TABLE_ROWS = 1 << 18
+"""In a block. A table's row has just one rating."""
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     options = AlsOptions(**arguments["options"])
     data = await worker.open("train")
-    read, schema = await data.load_rows(), data.schema
+    schema = data.schema
+    read = await (data.load_rows(most_rows=_TABLE_ROWS) if schema else data.load_rows())
     blanks = np.array([category_keys(schema, side, [""])[0] for side in SIDES] if schema else [])
     valued = not schema or bool(schema.having(LABEL))
     survey = await Survey.of(worker, read, valued, blanks)

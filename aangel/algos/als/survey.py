@@ -37,9 +37,10 @@ class Survey(NamedTuple):
                 values = triples(each, True)[2] if worker.schema else rows.values
                 if not valued or not len(values):
                     values = np.ones(rows.height if worker.schema else len(rows.ids))
-                unnamed = (
-                    (rows.ids.reshape(-1, 2) == blanks).any(axis=1).sum() if worker.schema else 0
-                )
+                unnamed = 0
+                if worker.schema:
+                    lacking = (rows.ids[::2] == blanks[0]) | (rows.ids[1::2] == blanks[1])
+                    unnamed = int(np.count_nonzero(lacking))
                 wide = values.astype(np.float64)
                 kinds = (np.isnan(values), values != np.floor(values), values == 1)
                 sums += np.array(
