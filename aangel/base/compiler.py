@@ -1,5 +1,7 @@
 """Compile modules of kernels to object files: `python -m aangel.base.compiler MODULE PATH ...`."""
 
+import functools
+import gc
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from aangel.base.children import exit_with_parent
 from aangel.base.kernel import HELPERS, KERNELS, Kernel
 from aangel.base.lowering import WORD, read_argument
 from aangel.base.names import find_module
-from aangel.base.object_cache import store, target_machine
+from aangel.base.object_cache import supply, target_machine
 
 # Of fast math only fused multiply-add: the rest assumes that there is no NaN, or reorders sums.
 FLAGS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
@@ -77,8 +79,9 @@ def _exporting_only(entry: Any, symbol: str) -> Any:
 
 if __name__ == "__main__":
     exit_with_parent()
+    gc.set_threshold(500_000)  # numba makes millions of objects, and keeps most.
     # LLVM would turn conditional moves in loops back into branches, which random data defeats.
     if llvm.get_process_triple().startswith("x86"):
         llvm.set_option("", "-x86-cmov-converter=false")
     for module_name, path in zip(sys.argv[1::2], sys.argv[2::2], strict=True):
-        store(Path(path), compile_module(module_name))
+        supply(Path(path), functools.partial(compile_module, module_name))

@@ -39,8 +39,16 @@ def load(modules: list[str], callees: set[str]) -> dict[str, Callable[[str], int
     return {module: _link(image) for module, image in images.items()}
 
 
-def store(path: Path, image: bytes) -> None:
-    path.write_bytes(image + zlib.crc32(image).to_bytes(4))
+def supply(path: Path, make: Callable[[], bytes]) -> None:
+    """Store an object file, unless another process has it in hand or has done so."""
+    with path.open("ab") as claim:
+        try:
+            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return
+        if not _read(path):
+            image = make()
+            path.write_bytes(image + zlib.crc32(image).to_bytes(4))
 
 
 @functools.cache
@@ -89,12 +97,16 @@ def _platform() -> bytes:
     return hashlib.sha256(repr((facts, cpu)).encode() + sources).digest()
 
 
+def _source(module: str) -> bytes:
+    return Path(inspect.getfile(sys.modules[module])).read_bytes()
+
+
 def _fingerprint(module: str, callees: set[str]) -> str:
     """Covers the module, the modules of the helpers it can reach, and the constants they see."""
     digest = hashlib.sha256(_platform())
     pending = [module]
     for name in pending:
-        digest.update(Path(inspect.getfile(sys.modules[name])).read_bytes())
+        digest.update(_source(name))
         for label, value in vars(sys.modules[name]).items():
             if label.isupper() and isinstance(value, int | float):
                 digest.update(repr(value).encode())
@@ -118,13 +130,14 @@ def _compile(paths: dict[str, Path]) -> None:
     if not paths:
         return
     print("aangel: compiling kernels for this machine; this happens once", file=sys.stderr)
-    jobs = [(module_name(module), str(path)) for module, path in paths.items()]
-    count = min(available_cpus(), len(jobs))
+    # Each child takes the next that is free. With the longest first, they end at about one time.
+    order = sorted(paths, key=lambda module: -len(_source(module)))
+    jobs = [word for module in order for word in (module_name(module), str(paths[module]))]
     # Our own pipeline optimises each module once; numba would do it again for every helper.
     settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0"}
     children = [
-        start_module("aangel.base.compiler", share, settings, stderr=subprocess.PIPE)
-        for share in ([word for job in jobs[at::count] for word in job] for at in range(count))
+        start_module("aangel.base.compiler", jobs, settings, stderr=subprocess.PIPE)
+        for _ in range(min(available_cpus(), len(paths)))
     ]
     failures = []
     try:
