@@ -132,14 +132,6 @@ class Bins:
         """`ABSENT` for a key that the sample did not have."""
         return self._known.find(keys) if len(self.keys) else np.full(len(keys), ABSENT, np.uint32)
 
-    def thresholds(self, features: Array, bins: Array) -> F32:
-        """A value goes left if it is at most this."""
-        places = self.edge_starts[features] + bins
-        inner = (bins >= 0) & (places < self.edge_starts[features + 1])
-        thresholds = np.full(len(bins), np.inf, np.float32)
-        thresholds[inner] = self.edges[places[inner]]
-        return thresholds
-
     def category_keys(self, features: Array, bins: Array) -> U64:
         order = self.category_columns.argsort()
         columns = order[self.category_columns.searchsorted(self.keys[features], sorter=order)]

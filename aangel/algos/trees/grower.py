@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aangel.algos.trees import chance, gain
-from aangel.algos.trees.gain import output_of, weight_of
+from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.nodes import (
     DEPTH,
     LEFT,
@@ -18,7 +18,7 @@ from aangel.algos.trees.nodes import (
     note_splits,
     open_nodes,
 )
-from aangel.algos.trees.splits import GAIN, LEFT_SUM, MOST_CATEGORIES, RANK
+from aangel.algos.trees.splits import LEFT_SUM, MOST_CATEGORIES, RANK
 from aangel.algos.trees.terms import Terms
 from aangel.base.arrays import I64, U32, Array, grown
 
@@ -120,23 +120,6 @@ class Grower:
         while not stays[ends].all():
             ends = np.where(stays[ends], ends, nodes[ends, PARENT])
         return everything[stays], splits[stays], (stays.cumsum() - 1)[ends]
-
-    def values(self, nodes: Array) -> Array:
-        """A row for each node: Newton's step, or the weighted mean of its outputs."""
-        trees = self.nodes[nodes, TREE]
-        rules, (output_units, weight_units) = self.terms.rules[trees], self.terms.units[trees].T
-        outputs = output_of(self.sums[nodes, : max(1, self.width - 1)], self.width)
-        shrunk = outputs - outputs.clip(-rules[:, [gain.L1]], rules[:, [gain.L1]])
-        divisors = (
-            np.maximum(self.weights(nodes) + rules[:, gain.L2], 1) * weight_units / output_units
-        )
-        return np.asarray(shrunk / divisors[:, None])
-
-    def gains(self, nodes: Array) -> Array:
-        output_units, weight_units = self.terms.units[self.nodes[nodes, TREE]].T
-        return np.asarray(
-            self.splits[nodes, GAIN].view(np.float64) * output_units**2 / weight_units
-        )
 
     def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> Lists:
         drawn = np.empty((stops - firsts).sum(), np.uint32)

@@ -26,7 +26,7 @@ from aangel.base.kernel import helper, kernel
 
 NODE, TREE, FIRST, STOP = range(4)
 _AHEAD = 40
-_FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 4, 17, 1024
+_FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 2, 17, 1024
 
 
 RowWords = tuple[I64Matrix, int, int]
@@ -84,7 +84,7 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
                 add_terms(cells, np.uint64(offset) + found, _terms_of(terms, row), width)
     done = 0 if dense < _FEW_COLUMNS else len(rows) // 4 * 4
     # Some rows go through a few columns at a time, whose histograms fit the nearest cache.
-    turns = 1 + min(dense * width // _COLUMNS_AT_ONCE, dense // (2 * _FEW_COLUMNS))
+    turns = 1 + min(dense * width // _COLUMNS_AT_ONCE, dense // (_COLUMNS_AT_ONCE // 2))
     for first in range(0, done, ROWS_AT_ONCE):
         for turn in range(turns):
             own = slice(dense * turn // turns, dense * (turn + 1) // turns)
