@@ -16,6 +16,7 @@ from aangel.algos.linear.descent import INTERCEPT_TABLE
 from aangel.algos.linear.problem import STATE_TABLE
 from aangel.api import Training
 from aangel.base.names import import_name
+from aangel.base.threads import Compute
 from aangel.launch.submission import Submission
 from aangel.program import Mean, Sum
 from aangel.ps.party import Party
@@ -31,6 +32,16 @@ class Pace(NamedTuple):
     slowdown: float
     bursts: bool
     step_s: float = 1.0
+
+
+class Intercepted(Compute):
+    """A lane's `compute`, whose calls go through `call`."""
+
+    def __init__(self, compute, call):
+        vars(self).update(vars(compute), _call=call)
+
+    def __call__(self, *arguments, **size):
+        return self._call(*arguments, **size)
 
 
 async def paced_training(worker, arguments):
@@ -50,7 +61,7 @@ async def paced_training(worker, arguments):
             await asyncio.sleep(began + cost - now())
         return result
 
-    worker.compute = paced
+    worker.compute = Intercepted(compute, paced)
     return await program.train(worker, arguments)
 
 

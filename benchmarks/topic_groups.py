@@ -16,6 +16,7 @@ from aangel.base.names import import_name
 from aangel.launch.submission import Submission
 from benchmarks import inputs
 from benchmarks.measure import Result, save_plot
+from benchmarks.paced import Intercepted
 from tests.simulator import Conditions, simulate
 
 _WORKERS, _TOPICS, _SWEEPS = 16, 100, 100
@@ -34,7 +35,7 @@ async def charged_training(worker, arguments):
         await asyncio.sleep(seconds)
         return result
 
-    worker.compute = charged
+    worker.compute = Intercepted(compute, charged)
     return await program.train(worker, arguments)
 
 

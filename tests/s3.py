@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -36,11 +37,16 @@ def confine_s3_clients():
 
 
 def _free_ports(names):
-    with contextlib.ExitStack() as stack:
-        sockets = {
-            name: stack.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names
-        }
-        return {name: each.getsockname()[1] for name, each in sockets.items()}
+    """Below those that the system hands out, which another test could get before weed binds."""
+    with contextlib.ExitStack() as held:
+
+        def free():
+            for port in random.Random().sample(range(20_000, 32_000), 1000):
+                with contextlib.suppress(OSError):
+                    held.enter_context(socket.create_server(("127.0.0.1", port)))
+                    yield port
+
+        return dict(zip(names, free(), strict=False))
 
 
 def _command(weed, folder, ports):

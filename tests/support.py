@@ -28,6 +28,11 @@ class Run(NamedTuple):
     dashboard: str
     """Its line, which `err` lacks."""
 
+    @classmethod
+    def of(cls, status, out, err):
+        dashboard, rest = re.fullmatch(r"(dashboard at \S+\n|)(.*)", err, re.S).groups()
+        return cls(status, out, rest, dashboard)
+
 
 def command(*words) -> Run:
     """The command line, in this process."""
@@ -35,8 +40,7 @@ def command(*words) -> Run:
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = cli.run([str(word) for word in words])
     out.seek(0)
-    dashboard, rest = re.fullmatch(r"(dashboard at \S+\n|)(.*)", err.getvalue(), re.S).groups()
-    return Run(status, out.read(), rest, dashboard)
+    return Run.of(status, out.read(), err.getvalue())
 
 
 def succeed(*words) -> str:

@@ -29,6 +29,7 @@ from aangel.node.server import ServerNode
 from tests.s3 import READING_KEY
 from tests.support import (
     AANGEL,
+    Run,
     coin_flips,
     command,
     fingerprint,
@@ -167,9 +168,9 @@ def test_a_url_that_cannot_be_written_is_refused_before_training(
 def test_a_key_that_only_reads_is_refused_before_training(data, prefix, tmp_path, flag):
     words = [*AANGEL, "train", "logistic", data, "--model", tmp_path / "m", flag, f"{prefix}/a"]
     reader = os.environ | {"AWS_ACCESS_KEY_ID": READING_KEY}
-    run = subprocess.run(words, env=reader, capture_output=True, text=True)
-    said = re.sub(r"^dashboard at .*\n", "", run.stderr)
-    assert (run.returncode, said) == (2, f"aangel: cannot write {prefix}/a: Access Denied.\n")
+    done = subprocess.run(words, env=reader, capture_output=True, text=True)
+    run = Run.of(done.returncode, done.stdout, done.stderr)
+    assert (run.status, run.err) == (2, f"aangel: cannot write {prefix}/a: Access Denied.\n")
 
 
 def test_a_signed_url_is_read_and_not_shown(model, prefix):

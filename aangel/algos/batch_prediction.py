@@ -107,4 +107,4 @@ class _Scribe:
         if self._is_direct:
             await asyncio.to_thread(self.folder.write, *request)
         else:
-            await self._worker.write("output", *request)
+            await self._worker.write(*request)

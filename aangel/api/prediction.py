@@ -73,7 +73,6 @@ class Prediction:
         if isinstance(chosen.report, str) and self._folder.would_hold(chosen.report):
             raise InputError("--report must be outside the folder of predictions")
         inputs = {"model": _input(stored), "data": _input(text)}
-        inputs["output"] = Input({}, 0, self._folder)
         arguments = {
             "folder": [self._folder.folder, self._folder.token],
             "explain": explain,
@@ -87,7 +86,13 @@ class Prediction:
         job = job._replace(lane_threads=chosen.threads or cluster.threads)
         about = About(f"predict {shown(model)} on {text}")
         self._submission = Submission(
-            job, inputs, on_event or tell_plainly, settings, self._commit, about=about
+            job,
+            inputs,
+            on_event or tell_plainly,
+            settings,
+            self._commit,
+            about=about,
+            output=self._folder,
         )
         link_kernels()  # Before any node starts, so that they compile once.
 

@@ -46,7 +46,7 @@ async def _serve(
     if invitation.version != __version__:
         sys.exit(f"{place} has aangel {__version__}, but the driver has {invitation.version}")
     options = NetworkOptions.checked(invitation.options)
-    listening = Listening(None, options.bind, options.ports or (0, 0))
+    listening = Listening(None, options.bind, options.ports)
     network = TcpNetwork(invitation.secret, options.node_timeout, listening)
     client = await network.connect(invitation.client, place, "the driver")
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, client.close)

@@ -152,7 +152,7 @@ async def launch_in_engine(
 ) -> AsyncIterator[Nodes]:
     secret, patience_s = new_secret(), STARTING_TIMEOUTS * options.node_timeout
     async with engine.reserve(workers, threads, patience_s) as room:
-        listening = Listening(room.address, room.bind, options.ports or (0, 0))
+        listening = Listening(room.address, room.bind, options.ports)
         network = TcpNetwork(secret, options.node_timeout, listening)
         reception = Reception(engine, options, room.keeps_tasks)
         listener = await network.listen("the driver", reception)

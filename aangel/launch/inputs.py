@@ -9,7 +9,6 @@ import numpy as np
 
 from aangel.base import urls
 from aangel.base.arrays import F64, Array
-from aangel.data.files import file_checksum, stamp
 from aangel.data.libsvm import LibsvmReader
 from aangel.data.matrix import MatrixSource
 from aangel.data.options import LINE_FORMATS, ReadingOptions
@@ -18,6 +17,7 @@ from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import Schema
 from aangel.data.selection import Selection
 from aangel.data.sources import as_paths, is_mappings, is_spread
+from aangel.data.stamps import file_checksum, stamp
 from aangel.data.streams import Stream
 from aangel.data.text import Text
 

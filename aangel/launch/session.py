@@ -1,4 +1,4 @@
-"""The client of a running cluster: submits jobs, restarts them, and serves their inputs."""
+"""The client of a running cluster: submits jobs, and restarts them."""
 
 import asyncio
 import contextlib
@@ -6,20 +6,18 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from aangel.base.errors import JobError
-from aangel.base.threads import WAITING, Compute
+from aangel.base.threads import Compute
 from aangel.launch.attempt import Attempt, new_number
 from aangel.launch.checkpoint_files import Checkpoints
 from aangel.launch.contact import CLIENT, Contact
+from aangel.launch.desk import Desk
 from aangel.launch.fingerprint import fingerprint
-from aangel.launch.inputs import Files
 from aangel.launch.nodes import Nodes
 from aangel.launch.submission import Submission
 from aangel.launch.watch import Watch
-from aangel.net.connection import Connection
 from aangel.net.failures import ConnectionLost
 from aangel.node.checkpoint_stores import store_at
 from aangel.program import Job
-from aangel.program.part_folder import PartFolder
 from aangel.ps.client import Client, attached
 
 _FAREWELL_S = 1
@@ -31,8 +29,8 @@ _CHANGED = (
 
 class Session:
     def __init__(self, nodes: Nodes, compute: Compute) -> None:
-        self.nodes, self.compute, self.contact = nodes, compute, Contact(nodes, self)
-        self._attempts: dict[int, Attempt] = {}
+        self.nodes, self.compute, self._desk = nodes, compute, Desk(compute)
+        self.contact = Contact(nodes, self._desk)
 
     async def run(self, submission: Submission) -> Any:
         """Run a job to its end. Cancellation stops it on every node."""
@@ -95,14 +93,13 @@ class Session:
                 lanes = job.lanes or len(threads) * (submission.options.threads or min(threads))
                 job = job._replace(lanes=start[1]["lanes"] if start else lanes, resumes=bool(start))
                 attempt = Attempt(submission, job, files, start)
-                self._attempts[attempt.number] = attempt
                 try:
-                    async with watch.following(master, attempt.number):
-                        return await attempt.run(master, self.nodes.network, self.compute)
+                    with self._desk.serving(attempt):
+                        async with watch.following(master, attempt.number):
+                            return await attempt.run(master, self.nodes.network, self.compute)
                 except ConnectionLost as error:
                     failure, restarts = error, 1 if attempt.saved else restarts + 1
                 finally:
-                    del self._attempts[attempt.number]
                     master.notify("release", attempt.number)
         finally:
             if self.contact.master and job.identity:
@@ -130,33 +127,6 @@ class Session:
         """The lane of such a job. Unlike the other methods, this works on any loop."""
         async with attached(self.nodes.network, addresses, number, CLIENT, [0]) as servers:
             yield Client(servers, 0, self.compute)
-
-    def on_event(self, _: Connection, number: int, event: dict[str, Any]) -> None:
-        if attempt := self._attempts.get(number):
-            attempt.tell(event)
-
-    def on_fetch(self, _: Connection, number: int, name: str, spans: list[Any]) -> Any:
-        return self.compute(self._attempt(number).submission.inputs[name].source.read, spans)
-
-    def on_files(self, _: Connection, number: int, name: str, what: str, *arguments: int) -> Any:
-        source = self._attempt(number).submission.inputs[name].source
-        assert isinstance(source, Files)
-        return self.compute.to_the_end(
-            source.survey if what == "survey" else source.checksum, *arguments
-        )
-
-    def on_write(self, _: Connection, number: int, name: str, *arguments: Any) -> Any:
-        source = self._attempt(number).submission.inputs[name].source
-        assert isinstance(source, PartFolder)
-        return WAITING.to_the_end(source.write, *arguments)
-
-    def on_resume(self, _: Connection, number: int, lane: int) -> Any:
-        return self._attempt(number).resume(lane)
-
-    def _attempt(self, number: int) -> Attempt:
-        if number not in self._attempts:
-            raise ConnectionLost("the job was stopped")
-        return self._attempts[number]
 
 
 def _pass_on_warnings(files: Checkpoints, submission: Submission) -> None:

@@ -9,6 +9,7 @@ from aangel.base import shipping
 from aangel.launch.inputs import Files, Input
 from aangel.program import Job, JobOptions, Outcome
 from aangel.program.events import describe_event
+from aangel.program.part_folder import PartFolder
 
 if TYPE_CHECKING:
     from aangel.launch.delivery import Delivery
@@ -47,6 +48,8 @@ class Submission(NamedTuple):
     """Makes the result while the tables last. Only when it is done are the checkpoints removed."""
     includes: Sequence[str] = ()
     about: About = About()
+    output: PartFolder | None = None
+    """For lanes that cannot write to it themselves."""
 
     def code(self) -> shipping.Code | None:
         built_in = self.job.program.startswith("aangel.")

@@ -35,7 +35,8 @@ class Listening(NamedTuple):
     """The host that others are told. By default, our end of the connection to the master."""
     bind: str | None = None
     """By default, the announced host."""
-    ports: tuple[int, int] = (0, 0)
+    ports: tuple[int, int] | None = None
+    """By default, any."""
     encrypted: bool = True
 
 
@@ -73,7 +74,7 @@ class TcpNetwork:
     async def listen(self, name: str, service: object) -> Listener:
         announce, bind, ports, encrypted = self._listening
         host = announce or self.own_host
-        door = _bound(name, bind or host, ports)
+        door = _bound(name, bind or host, ports or (0, 0))
         accepting = asyncio.create_task(self._accept(door, lambda: SocketLink(name, service)))
         accepting.add_done_callback(lambda _: door.close())
         shown = f"[{host}]" if ":" in host else host

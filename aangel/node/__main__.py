@@ -66,7 +66,7 @@ def _network(args: argparse.Namespace, role: str, secret: str | None) -> Network
     from aangel.net.secret import read_secret
     from aangel.net.tcp import Listening, TcpNetwork, split_address
 
-    announce, ports = args.announce, options.ports or (0, 0)
+    announce, ports = args.announce, options.ports
     if args.master:
         host, port = split_address(args.master)
         if role == "master":

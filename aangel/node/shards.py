@@ -11,7 +11,7 @@ import numpy as np
 
 from aangel.base.errors import JobError
 from aangel.base.threads import Compute
-from aangel.data.files import whole_checksum
+from aangel.data.stamps import whole_checksum
 from aangel.node.checkpoint_stores import Store, Write
 
 LANES, MANIFEST = "lanes", "manifest"

@@ -9,7 +9,8 @@ import numpy as np
 
 from aangel.base import urls
 from aangel.base.threads import Compute
-from aangel.data.files import File, file_checksum, is_reachable, stamp
+from aangel.data.files import File, is_reachable
+from aangel.data.stamps import file_checksum, stamp
 from aangel.data.text import Text
 from aangel.program.dataset import Ask
 from aangel.ps.keyspace import checked

@@ -126,12 +126,6 @@ class PartFolder:
             if self._is_new and not system.ls(root):
                 system.rmdir(root)
 
-    def read(self, spans: Sequence[Sequence[int]]) -> list[Any]:
-        raise JobError("the output cannot be read")
-
-    def identity(self) -> str:
-        return self.token
-
     def _start_of(self, name: str) -> bytes | None:
         return first_bytes(place_of(f"{self.folder}/{name}"), len(_OURS))
 

@@ -93,9 +93,9 @@ class Worker(Party, Collectives):
         """The bytes of an input that is files, for threads to read, on whichever host they are."""
         return await text_of(name, self._described(name), self.compute, self._ask_client)
 
-    async def write(self, name: str, *arguments: Any) -> None:
-        """Have the client call `write` on its source of this name."""
-        await self._ask_client("write", name, *arguments)
+    async def write(self, *arguments: Any) -> None:
+        """Have the client call `write` on the job's output."""
+        await self._ask_client("write", *arguments)
 
     def stored(self) -> Stored[Any]:
         """An empty list for arrays, which go to disk when memory is short."""

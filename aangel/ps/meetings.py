@@ -23,16 +23,16 @@ BARRIER, RUN, LOOP, SNAPSHOT = _NEED_NO_VALUES = (
 """The kinds of meeting at which a lane that has finished counts as present."""
 
 
-def detached(value: Any) -> Any:
+def detached(value: Any, views_only: bool = False) -> Any:
     """A copy as the wire would deliver it, so that lanes in one process share nothing."""
     if isinstance(value, np.ndarray):
-        return value.copy()
+        return value if views_only and value.flags.owndata else value.copy()
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, list | tuple):
-        return [detached(item) for item in value]
+        return [detached(item, views_only) for item in value]
     if isinstance(value, dict):
-        return {key: detached(item) for key, item in value.items()}
+        return {key: detached(item, views_only) for key, item in value.items()}
     return value
 
 

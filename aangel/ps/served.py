@@ -4,8 +4,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from aangel.base.errors import InputError
 from aangel.base.names import resolve
 from aangel.net import failures
@@ -118,16 +116,8 @@ def function_work(
             store.check()
         lists = [store.parts(writes) for store in stores]
         results = [function(*parts, *arguments) for parts in zip(*lists, strict=True)]
-        return [_unshared(result) for result in results]
+        # Views of a table would change under the sender.
+        return [detached(result, views_only=True) for result in results]
 
     # As a write in any case, because tables grow to hold the keys that others brought.
     return Work(run, 4 * sum(store.size() for store in stores), writes=True)
-
-
-def _unshared(result: Any) -> Any:
-    """Views of a table would change under the sender."""
-    if isinstance(result, np.ndarray):
-        return result if result.flags.owndata else result.copy()
-    if isinstance(result, list | tuple):
-        return [_unshared(item) for item in result]
-    return detached(result)

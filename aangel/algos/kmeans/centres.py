@@ -24,7 +24,8 @@ def table_name(first: int) -> str:
 
 
 def move_centres(centres: Part, shares: Part, dense_ids: U64, kept: Array) -> list[Any]:
-    dense, sums = KeyMap(len(dense_ids)), np.zeros((2, len(kept)))
+    # Most keys are absent, which a roomy table shows at once.
+    dense, sums = KeyMap(len(dense_ids), load=0.02), np.zeros((2, len(kept)))
     dense.add(dense_ids)
     is_sparse = (dense.find(centres.keys) == ABSENT).view(np.uint8)
     kernels.move(centres.values, shares.values, is_sparse, kept, *sums)
