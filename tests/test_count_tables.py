@@ -33,17 +33,18 @@ def test_counts_add_up_and_zeros_are_not_held(cluster):
     assert run_program(cluster, random_counts)[0][0].tolist() == [0]
 
 
+@pytest.mark.parametrize("early", [False, True])
 @pytest.mark.parametrize(
     ("lanes", "size", "lag"), [*itertools.product([1, 5, 8], [1, 3, 8], [0, 3])]
 )
-def test_members_never_hold_the_same_slice(lanes, size, lag):
-    rotation = Rotation(lanes, size, lag, least_slices=5)
+def test_members_never_hold_the_same_slice(lanes, size, lag, early):
+    rotation = Rotation(lanes, size, lag, least_slices=5, early=early)
     orders = [rotation.slices_of(lane) for lane in range(lanes)]
     assert all(sorted(order) == list(range(max(5, rotation.slices))) for order in orders)
     for one, other in itertools.permutations(range(lanes), 2):
         if one // size == other // size:
             # In use and on its way, against all that a member within the lag may not have pushed.
-            held = {*orders[one][:2]}
+            held = {*orders[one][: 1 + early]}
             assert not held & {orders[other][-behind] for behind in range(lag + 1)}
 
 

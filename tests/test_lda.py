@@ -154,8 +154,14 @@ def test_each_sampler_draws_from_the_exact_posterior(sampler, count):
     assert seen.mean() == pytest.approx((count - 1) / 2, rel=0.06)
 
 
-@pytest.mark.parametrize(("sync", "group_size"), [("bsp", 3), ("bsp", 1), ("ssp", 2), ("asp", 1)])
-def test_counts_equal_assignments_after_any_sweep_and_any_recovery(sync, group_size):
+@pytest.mark.parametrize(
+    ("sync", "group_size", "early"),
+    [("bsp", 3, False), ("bsp", 3, True), ("bsp", 1, False), ("ssp", 2, True), ("asp", 1, False)],
+)
+def test_counts_equal_assignments_after_any_sweep_and_any_recovery(
+    sync, group_size, early, monkeypatch
+):
+    monkeypatch.setattr("aangel.algos.lda.program._TOKENS_WORTH_TWO_CLOCKS", 0 if early else 1e9)
     x = corpus(np.random.default_rng(1), 60)[0]
 
     def prepare(**options):

@@ -10,17 +10,20 @@ class Rotation:
     next slice a clock early, and still see all that the group has done to it. So no two members
     ever hold one slice. Groups are data-parallel with each other.
 
-    `lag` is the staleness of the table that has the slices, or 0 under BSP.
+    `lag` is the staleness of the table that has the slices, or 0 under BSP. Lanes that do not
+    pull `early` can be closer, and so take fewer clocks.
     """
 
-    def __init__(self, lanes: int, group_size: int, lag: int = 0, least_slices: int = 1) -> None:
+    def __init__(
+        self, lanes: int, group_size: int, lag: int = 0, least_slices: int = 1, early: bool = True
+    ) -> None:
         if group_size < 1 or lag < 0:
             raise InputError(
                 f"a group needs a member and a lag of at least 0; got {group_size}, {lag}"
             )
         self.group_size = min(group_size, lanes)
         """The last group may be smaller."""
-        closest = lag + 2 if self.group_size > 1 else 1
+        closest = lag + 1 + early if self.group_size > 1 else 1
         self._gap = max(closest, -(-least_slices // self.group_size))
         self.slices = self._gap * self.group_size
 

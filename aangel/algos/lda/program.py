@@ -19,6 +19,7 @@ from aangel.program import Counts, Part, Rotation, Worker
 
 WORD_TOPICS = "word topics"
 _LARGEST_GROUP, _TOKENS_PER_SLICE, _SWEEPS_PER_MEASURE = 16, 1 << 21, 10
+_TOKENS_WORTH_TWO_CLOCKS = 1 << 18
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -95,12 +96,14 @@ class Sampling:
     async def sweep(self, number: int) -> None:
         worker, slices, order = self._worker, self._slices, self._order
         seeds = worker.random(1, number).integers(2**63, size=len(order)).tolist()
-        coming = self._table.pull(slices[order[0]].words)
+        coming = None
         for turn, seed in enumerate(seeds):
-            own, pulled, sizes = slices[order[turn]], coming, self._sizes.stream()
+            own, sizes = slices[order[turn]], self._sizes.stream()
+            pulled, coming = coming or self._table.pull(own.words), None
             if turn + 1 < len(order):
                 slices.read_ahead(order[turn + 1])
-                coming = self._table.pull(slices[order[turn + 1]].words)
+                if self._pulls_early:
+                    coming = self._table.pull(slices[order[turn + 1]].words)
             (before,) = await sizes
             arguments = (own, await pulled, after := before.copy(), seed)
             change = await worker.compute(self._sample, *arguments, work=30 * len(own.owners))
@@ -118,7 +121,10 @@ class Sampling:
         self._table = await worker.count_table(WORD_TOPICS, topics, "words", sync=sync)
         self._sizes = await worker.dense_table("topic sizes", (1, topics), np.int64, sync=sync)
         least = -(-self._tokens // (worker.lanes * _TOKENS_PER_SLICE))
-        return Rotation(worker.lanes, group_size, worker.staleness * (sync == "ssp"), least)
+        lag = worker.staleness * (sync == "ssp")
+        # It takes more clocks, which cost more than they hide if each has little work.
+        self._pulls_early = self._tokens > worker.lanes * group_size * _TOKENS_WORTH_TWO_CLOCKS
+        return Rotation(worker.lanes, group_size, lag, least, self._pulls_early)
 
     async def _push(self, words: Any, counts: Counts) -> None:
         sizes = counts.column_sums(self.options.n_topics)
