@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from aangel.base import scatter
+from aangel.base.object_cache import supply
 from aangel.base.threads import available_cpus
 from tests.support import AANGEL, ROOT
 
@@ -48,6 +49,19 @@ def test_the_cache_notices_an_edited_callee_and_a_damaged_file(tmp_path):
     for cached in (tmp_path / "cache").glob("*.o"):
         cached.write_bytes(cached.read_bytes()[:-100])
     assert call() == ("8.5 False", True)
+
+
+def test_an_object_file_is_made_once(tmp_path):
+    path, made = tmp_path / "module.o", []
+
+    def make():
+        made.append(supply(path, make))  # A second compiler finds it in hand.
+        return b"code"
+
+    path.write_bytes(b"half of an object file")
+    supply(path, make)
+    supply(path, make)
+    assert len(made) == 1 and path.read_bytes()[:-4] == b"code"
 
 
 def test_a_read_only_install_with_no_home_compiles_once(tmp_path):

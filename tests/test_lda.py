@@ -156,7 +156,12 @@ def test_each_sampler_draws_from_the_exact_posterior(sampler, count):
 
 @pytest.mark.parametrize(
     ("sync", "group_size", "early"),
-    [("bsp", 3, False), ("bsp", 3, True), ("bsp", 1, False), ("ssp", 2, True), ("asp", 1, False)],
+    [
+        *(("bsp", 3, early) for early in (False, True)),
+        *(("ssp", 2, early) for early in (False, True)),
+        ("bsp", 1, False),
+        ("asp", 1, False),
+    ],
 )
 def test_counts_equal_assignments_after_any_sweep_and_any_recovery(
     sync, group_size, early, monkeypatch

@@ -6,8 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+import aangel
 from aangel import InputError
 from aangel.api import Training
+from aangel.data.frames import messages_of
 from aangel.data.stretches import Stretches
 from aangel.launch.depot import Depot, DepotPlace, Handover
 from aangel.net.secret import new_secret
@@ -98,3 +100,24 @@ def test_vectors_train_as_their_matrix_however_many_are_sparse(algorithm, sparse
         shorter = pa.array([{"type": 1, "values": [1.0]}], pa.struct(fields))
         with pytest.raises(InputError, match="size 6 in training; got 1"):
             found.predict(pa.table({"features": shorter}))
+
+
+def test_small_batches_share_messages_and_keep_their_order():
+    numbers = np.arange(700_000)
+    batches = (pa.table({"x": each}) for each in np.split(numbers, 70))
+    messages = [pa.ipc.open_stream(each).read_all() for each, _ in messages_of(batches, ["n"])]
+    assert len(messages) == 3
+    assert (pa.concat_tables(messages)["n"].to_numpy() == numbers).all()
+
+
+async def block_heights(worker, most_rows):
+    blocks = await (await worker.open()).load_rows(most_rows=most_rows)
+    return [rows.height for rows, _ in blocks]
+
+
+async def test_most_rows_bounds_a_block():
+    cluster, x = aangel.EmbeddedCluster(threads=1), np.ones((1000, 2))
+    (heights,) = await cluster.run(block_heights, 256, x)
+    assert (len(heights), sum(heights)) == (4, 1000)
+    with pytest.raises(InputError, match="most_rows must be"):
+        await cluster.run(block_heights, 0, x)

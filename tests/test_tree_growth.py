@@ -123,16 +123,19 @@ def test_a_tree_makes_the_best_split_at_every_node(divide, criterion):
         (aangel.DecisionTreeRegressor, {}),
     ],
 )
-def test_the_sieve_keeps_each_rare_column_that_histograms_choose(estimator, options):
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_sieve_keeps_each_rare_column_that_histograms_choose(
+    estimator, options, weighted, monkeypatch
+):
+    monkeypatch.setattr("aangel.algos.trees.column_scan._LEAST_RARE_SHARE", 0)
     random = np.random.default_rng(7)
     x = random.choice([-1, 1, 2, np.nan], (3000, 300)).astype(np.float32)
     x[random.random(x.shape) > np.geomspace(0.05, 0.001, 300)] = 0
     y = np.nan_to_num(x) @ (random.normal(size=300) * np.geomspace(0.3, 30, 300))
     y = coin_flips(random, y) if estimator is aangel.GBDTClassifier else 1000 + y
-    by_rows, by_features = (
-        estimator(**options, max_depth=7, divide=each).fit(sp.csr_matrix(x), y).model_.trees_
-        for each in DIVISIONS
-    )
+    weights = random.lognormal(size=3000) if weighted else None
+    models = (estimator(**options, max_depth=7, divide=each) for each in DIVISIONS)
+    by_rows, by_features = (each.fit(sp.csr_matrix(x), y, weights).model_.trees_ for each in models)
     assert ((x[:, by_features.ids] != 0).mean(axis=0) < 0.01).sum() > 2
     assert [each.tobytes() for each in by_rows] == [each.tobytes() for each in by_features]
 
@@ -192,7 +195,7 @@ def test_the_same_trees_on_any_cluster(estimator, options, divide, form, process
         x = visits()[0]
         y = (x.pop("label") == "yes").astype(int)
     else:
-        x = sparse_features(random, 1500, 2500, 0.02)
+        x = sparse_features(random, 1500, 2500, 0.01)
         y = coin_flips(random, x @ random.normal(size=2500))
     weights, found = random.random(len(y)), []
     for cluster in (EmbeddedCluster(threads=1), EmbeddedCluster(3, 3, threads=1), processes):

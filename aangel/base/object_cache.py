@@ -41,14 +41,16 @@ def load(modules: list[str], callees: set[str]) -> dict[str, Callable[[str], int
 
 def supply(path: Path, make: Callable[[], bytes]) -> None:
     """Store an object file, unless another process has it in hand or has done so."""
-    with path.open("ab") as claim:
+    with path.open("a+b") as file:
         try:
-            fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return
-        if not _read(path):
+        file.seek(0)
+        if not _whole(file.read()):
             image = make()
-            path.write_bytes(image + zlib.crc32(image).to_bytes(4))
+            file.truncate(0)
+            file.write(image + zlib.crc32(image).to_bytes(4))
 
 
 @functools.cache
@@ -120,9 +122,12 @@ def _fingerprint(module: str, callees: set[str]) -> str:
 def _read(path: Path) -> bytes:
     """The object file, or nothing if it is absent, half written or damaged."""
     try:
-        content = path.read_bytes()
+        return _whole(path.read_bytes())
     except FileNotFoundError:
         return b""
+
+
+def _whole(content: bytes) -> bytes:
     return content[:-4] if zlib.crc32(content[:-4]).to_bytes(4) == content[-4:] else b""
 
 
@@ -150,6 +155,7 @@ def _compile(paths: dict[str, Path]) -> None:
         for child in children:
             with child:
                 child.kill()
+    failures += [f"another process holds {path}" for path in paths.values() if not _read(path)]
     if failures:
         raise JobError(f"compiling kernels failed:\n{failures[0]}")
 

@@ -138,6 +138,7 @@ class Converter:
                 )
 
     def _entries(self, content: Content, values: Values) -> Rows:
+        # Typed integers have but one spelling.
         whole = {name for name, each in content.numbers.items() if each.dtype.kind in "iu"}
         cells, height = respelled(content.cells, self._categorical - whole), content.cells.height
         rows = Rows(np.arange(height + 1) * len(self._sources), NO_IDS, NO_VALUES, NO_WEIGHTS)

@@ -173,14 +173,13 @@ def messages_of(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[tu
 
 def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """Small ones together, since each message has a fixed cost."""
-    held: list[pa.Table] = []
-    size = 0
+    held, size = [], 0
     for table in tables:
-        if held and (size >= _SMALL_TABLE_BYTES or table.schema != held[0].schema):
-            yield pa.concat_tables(held)
-            held, size = [], 0
         held.append(table)
         size += table.get_total_buffer_size()
+        if size >= _SMALL_TABLE_BYTES:
+            yield pa.concat_tables(held)
+            held, size = [], 0
     if held:
         yield pa.concat_tables(held)
 

@@ -120,13 +120,14 @@ def column_named(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
-def for_arrow(frame: Any, name: str) -> Any:
+def for_arrow(frame: Any, place: int) -> Any:
     """A column, with any vectors as plain structs.
 
     A dense vector has null for its indices, and Spark's time to write a batch grows with the square
     of a run of null lists. So they become empty.
     """
-    column, kind = frame[column_named(name)], frame.schema[name].dataType
+    field = frame.schema[place]
+    column, kind = frame[column_named(field.name)], field.dataType
     if not isinstance(kind, types.UserDefinedType):
         return column
     plain = functions.unwrap_udt(column)
@@ -141,8 +142,9 @@ async def _spread(
 ) -> list[Receipt]:
     def action() -> Any:
         numbered = frame.toDF(*(f"column{place}" for place in range(len(frame.columns))))
-        names = [f"column{place}" for place in places.values()]
-        chosen = numbered.select([for_arrow(numbered, name).alias(name) for name in names])
+        chosen = numbered.select(
+            [for_arrow(numbered, place).alias(f"column{place}") for place in places.values()]
+        )
         task = functools.partial(spark_tasks.hand_over, handover, list(places))
         return chosen.mapInArrow(task, "receipt string").collect()
 

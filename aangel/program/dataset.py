@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
+from aangel.base.errors import InputError
 from aangel.data.block import Block, BlockBuilder, tidied
 from aangel.data.deal import MOST_INDEXED_ROWS, MOST_ROWS, Deal
 from aangel.data.encoding import Encoding
@@ -123,6 +124,8 @@ class Dataset(ABC):
         A table's numbers and the parts of its dates are dense, and its categories lead the entries.
         A block has at most `most_rows` rows.
         """
+        if not isinstance(most_rows, int) or most_rows < 1:
+            raise InputError(f"most_rows must be an integer of at least 1; got {most_rows!r}")
         worker, label = self._worker, ("rows", self._name, labelled_only, most_rows)
         deal = self._deal(1, most_rows, finely=False)
         kept: Stored[NumberedRows] | None = self._shelf.get(label) if self._shelf else None

@@ -24,7 +24,10 @@ BARRIER, RUN, LOOP, SNAPSHOT = _NEED_NO_VALUES = (
 
 
 def detached(value: Any, views_only: bool = False) -> Any:
-    """A copy as the wire would deliver it, so that lanes in one process share nothing."""
+    """A copy as the wire would deliver it, so that lanes in one process share nothing.
+
+    With `views_only`, arrays that own their memory are given away as they are.
+    """
     if isinstance(value, np.ndarray):
         return value if views_only and value.flags.owndata else value.copy()
     if isinstance(value, np.generic):

@@ -52,7 +52,7 @@ class FittedModel(Model, Declared, MLReadable, MLWritable):
         fields = ", ".join(f"{param} {kind}" for param, kind in outputs.items())
         score = scoring.scorer(self._shared[1], self.inputs)
         answers = functions.arrow_udf(score, f"struct<{fields}>")(
-            *(for_arrow(dataset, dataset.columns[place]) for place in places)
+            *(for_arrow(dataset, place) for place in places)
         )
         # A column of its own, so that Spark calls the model once for all the outputs.
         scored = dataset.withColumn(self.uid, answers)

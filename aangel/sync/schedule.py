@@ -23,6 +23,7 @@ class Rotation:
             )
         self.group_size = min(group_size, lanes)
         """The last group may be smaller."""
+        self.early = early
         closest = lag + 1 + early if self.group_size > 1 else 1
         self._gap = max(closest, -(-least_slices // self.group_size))
         self.slices = self._gap * self.group_size

@@ -129,6 +129,8 @@ def test_dense_and_sparse_vectors_are_a_matrix(cluster, vectors):
     )
     scores = np.array([row.rawPrediction for row in moved.collect()])
     assert np.allclose(scores, local.decision_function(x)[:, None] * [-1, 1], atol=0.02)
+    absent = frame.sparkSession.createDataFrame([(None,), (Vectors.dense([0] * 30),)], ["features"])
+    assert len({row.rawPrediction for row in fitted.transform(absent).collect()}) == 1
     shorter = frame.sparkSession.createDataFrame([(Vectors.dense([1.0]),)], ["features"])
     with pytest.raises(Exception, match="size 30 in training; got 1"):
         fitted.transform(shorter).collect()

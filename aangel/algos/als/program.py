@@ -21,7 +21,7 @@ from aangel.program import Part, Replace, Stored, Worker, functions
 _STEPS = 3
 _FIRST_SIZE = 0.3
 _TABLE_ROWS = 1 << 18
-"""In a block. A table's row has just one rating."""
+"""A table's row has just one rating, so its blocks need more rows."""
 
 
 async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from aangel.program import Part, Worker
 
 Members = Callable[[], Iterable[tuple[Points, Array]]]
 """Gives points, and the centre of each."""
+_SPARE_KEYS = 2000
 
 
 def table_name(first: int) -> str:
@@ -24,8 +25,8 @@ def table_name(first: int) -> str:
 
 
 def move_centres(centres: Part, shares: Part, dense_ids: U64, kept: Array) -> list[Any]:
-    # Most keys are absent, which a roomy table shows at once.
-    dense, sums = KeyMap(len(dense_ids), load=0.02), np.zeros((2, len(kept)))
+    # Where most keys are absent, a roomy table shows that at once.
+    dense, sums = KeyMap(len(dense_ids) + _SPARE_KEYS), np.zeros((2, len(kept)))
     dense.add(dense_ids)
     is_sparse = (dense.find(centres.keys) == ABSENT).view(np.uint8)
     kernels.move(centres.values, shares.values, is_sparse, kept, *sums)

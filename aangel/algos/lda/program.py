@@ -69,7 +69,7 @@ class Sampling:
         self._tokens = vocabulary.tokens
         self.spellings = data.vocabulary
         rotation = await self._open_tables()
-        self._order = rotation.slices_of(worker.rank)
+        self._order, self._pulls_early = rotation.slices_of(worker.rank), rotation.early
         self._documents = await worker.compute(
             corpus.lay_out_documents, vocabulary.kept, options.n_topics, options.sampler
         )
@@ -122,9 +122,9 @@ class Sampling:
         self._sizes = await worker.dense_table("topic sizes", (1, topics), np.int64, sync=sync)
         least = -(-self._tokens // (worker.lanes * _TOKENS_PER_SLICE))
         lag = worker.staleness * (sync == "ssp")
-        # It takes more clocks, which cost more than they hide if each has little work.
-        self._pulls_early = self._tokens > worker.lanes * group_size * _TOKENS_WORTH_TWO_CLOCKS
-        return Rotation(worker.lanes, group_size, lag, least, self._pulls_early)
+        # Early pulls take more clocks, which cost more than they hide if each has little work.
+        early = self._tokens > worker.lanes * group_size * _TOKENS_WORTH_TWO_CLOCKS
+        return Rotation(worker.lanes, group_size, lag, least, early)
 
     async def _push(self, words: Any, counts: Counts) -> None:
         sizes = counts.column_sums(self.options.n_topics)

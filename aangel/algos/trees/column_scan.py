@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aangel.algos.trees import column_kernels as kernels
-from aangel.algos.trees import column_sieve
 from aangel.algos.trees.bins import Bins
+from aangel.algos.trees.column_sieve import Sieve
 from aangel.algos.trees.grower import Grower, Lists
 from aangel.algos.trees.nodes import LEFT, TREE
 from aangel.algos.trees.splits import BIN, FEATURE, ZERO_BIN, best_of, work_room
@@ -15,7 +15,7 @@ from aangel.base.arrays import I64, U16, U32, U64, Array
 from aangel.program import Stored
 
 _BUDGET_BYTES = 1 << 26
-_RARE_ONE_IN = 100
+_RARE_ONE_IN, _LEAST_RARE_SHARE = 100, 0.25
 _MOST_SLOTS = (1 << 16) - 1
 _ALL_NODES: I64 = np.empty(0, np.int64)
 
@@ -36,15 +36,37 @@ class Group(NamedTuple):
         kernels.outline(features, starts, column_bins, bins.traits, outlines)
         return cls(features, starts, rows, column_bins, outlines)
 
-    def places(self, features: Array | None) -> tuple[Array, Array]:
-        """Which of these features are here, and where. None stands for the group's own."""
-        if features is None:
-            return np.ones(len(self.features), bool), np.arange(len(self.features))
+    def places(self, features: Array) -> tuple[Array, Array]:
+        """Which of these features are here, and where."""
         if not len(self.features):
             return np.zeros(len(features), bool), _ALL_NODES
         places = self.features.searchsorted(features).clip(max=len(self.features) - 1)
         here = self.features[places] == features
         return here, places[here]
+
+    def chosen(self, features: Array | None) -> Array:
+        """The places of those that are here. None stands for all."""
+        return np.arange(len(self.features)) if features is None else self.places(features)[1]
+
+
+class _Level:
+    """Some open nodes of one tree, each in a slot. One more slot has the rows of other nodes."""
+
+    def __init__(self, grower: Grower, tree: int, nodes: Array, row_nodes: Array) -> None:
+        slots = np.full(grower.count, len(nodes), np.uint16)
+        slots[nodes] = np.arange(len(nodes))
+        self._width, self._slots = grower.width, len(nodes) + 1
+        totals = np.append(grower.sums[nodes], np.zeros(grower.width, np.int64))
+        words, rules = grower.terms.words[tree], grower.terms.rules[tree]
+        self.terms: Any = (slots.take(row_nodes), words, totals, rules)
+        self.found: Array = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
+
+    def room(self) -> tuple[Array, ...]:
+        """The arguments of `kernels.scan` from `running` to `parents`."""
+        running, bars = np.zeros(self._slots * self._width, np.int64), np.full(self._slots, np.inf)
+        by_slot = np.zeros((2, self._slots), np.int64)
+        stretches = np.empty((2, kernels.STRETCH * self._width), np.int64)
+        return running, bars, *by_slot, *stretches, np.empty(kernels.STRETCH), np.zeros(self._slots)
 
 
 class ColumnSearch:
@@ -57,10 +79,12 @@ class ColumnSearch:
         self._most_slots = min(_MOST_SLOTS, max(1, _BUDGET_BYTES // (8 * bins.most_bins * width)))
         self._cells = np.zeros((self._most_slots + 1) * bins.most_bins * width, np.int64)
         self._work, self._longest_rare = work_room(bins.most_bins, width), height // _RARE_ONE_IN
-        common = (
-            group.features[np.diff(group.starts) > self._longest_rare] for group in groups.skim()
-        )
-        self._common = np.sort(np.concatenate([*common]))
+        parts = [(np.array(group.features), np.diff(group.starts)) for group in groups.skim()]
+        features, lengths = map(np.concatenate, zip(*parts, strict=True))
+        is_common = lengths > self._longest_rare
+        self._common = np.sort(features[is_common])
+        # The sieve knows no classes, and is not worth a second pass for few entries.
+        self._sifts = width <= 2 and lengths[~is_common].sum() > _LEAST_RARE_SHARE * lengths.sum()
 
     async def open(self) -> None:
         pass
@@ -96,48 +120,30 @@ class ColumnSearch:
         return found
 
     def _scan(self, tree: int, nodes: Array) -> Array:
-        grower, bins, count = self._grower, self._bins, len(nodes) + 1
-        slots = np.full(grower.count, len(nodes), np.uint16)
-        slots[nodes] = np.arange(len(nodes))
-        totals = np.append(grower.sums[nodes], np.zeros(grower.width, np.int64))
-        terms: Any = (
-            slots.take(self._row_nodes[tree]),
-            grower.terms.words[tree],
-            totals,
-            grower.terms.rules[tree],
-        )
-        found = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
-        features, only = self._wanted(grower.lists(nodes))
-        stretches = np.empty((2, kernels.STRETCH * grower.width), np.int64)
-        state: Any = (
-            np.zeros_like(totals),
-            np.full(count, np.inf),
-            *np.zeros((2, count), np.int64),
-        )
-        state += (*stretches, np.empty(kernels.STRETCH), np.zeros(count))
+        level = _Level(self._grower, tree, nodes, self._row_nodes[tree])
+        room: Any = (*level.room(), self._cells, self._bins.most_bins, self._work, level.found)
 
-        def scan(group: Group, places: Array, own_slots: Array = _ALL_NODES) -> None:
-            room: Any = (self._cells, bins.most_bins, self._work, found)
-            columns: Any = (*group, bins.traits, places, own_slots)
-            kernels.scan(*columns, *terms, *state, *room)
+        def scan(group: Group, places: Array, only: Array = _ALL_NODES) -> None:
+            columns: Any = (*group, self._bins.traits, places, only)
+            kernels.scan(*columns, *level.terms, *room)
 
-        if len(only) or grower.width > 2:
+        features, only = self._wanted(self._grower.lists(nodes))
+        if features is not None and len(only):
             for group in self._groups:
                 here, places = group.places(features)
-                scan(group, places, only[here] if len(only) else only)
-            return found
-        # The best splits are mostly on common features, and then rule out most of the others.
-        common = self._common if features is None else np.intersect1d(self._common, features)
-        for group in self._groups.skim():
-            scan(group, group.places(common)[1])
-        tags = np.empty(len(terms[0]), np.uint32)
-        pricing: Any = (*terms, found, np.zeros((count, 3)), tags)
-        shortest = column_sieve.price_rows(*pricing)
-        for group in self._groups:
-            places, sums = group.places(features)[1], np.zeros(count, np.int64)
-            sieve = (tags, shortest, self._longest_rare, sums)
-            scan(group, places[: column_sieve.sift(group.starts, group.rows, *sieve, places)])
-        return found
+                scan(group, places, only[here])
+        elif not self._sifts:
+            for group in self._groups:
+                scan(group, group.chosen(features))
+        else:
+            # The best splits are mostly on common features, and then rule out most of the others.
+            common = self._common if features is None else np.intersect1d(self._common, features)
+            for group in self._groups.skim():
+                scan(group, group.chosen(common))
+            sieve = Sieve(level.terms, level.found, self._longest_rare)
+            for group in self._groups:
+                scan(group, sieve.hopeful(group.starts, group.rows, group.chosen(features)))
+        return level.found
 
     def _wanted(self, lists: Lists) -> tuple[Array | None, Array]:
         """The features to scan in order, or None for all, and the node of each if they differ."""

@@ -20,7 +20,7 @@ from aangel.algos.trees.splits import (
     MISSING_LEFT,
     as_float,
 )
-from aangel.base.arrays import F32, I64, Array, F32Matrix, F64Matrix, I32Matrix, I64Matrix
+from aangel.base.arrays import F32, I32, I64, Array, F32Matrix, F64Matrix, I64Matrix
 from aangel.base.kernel import kernel
 
 _LARGEST_GAIN = float(np.finfo(np.float32).max)
@@ -35,7 +35,7 @@ def finished(grower: Grower, bins: Bins, tree_outputs: Array) -> tuple[Ensemble,
     lefts, features, missing_left, category_counts = fields = np.zeros((4, count), np.int32)
     _weigh_nodes(stay, grower.nodes, grower.sums, terms.rules, terms.units, values, covers)
     table: Any = (stay, ends, grower.nodes, grower.splits, terms.units)
-    room: Any = (bins.edge_starts, bins.edges, fields, thresholds, gains)
+    room: Any = (bins.edge_starts, bins.edges, *fields, thresholds, gains)
     _describe_splits(inner, *table, *room)
     used = np.unique(chosen := features[inner])
     features[inner] = used.searchsorted(chosen)
@@ -95,15 +95,18 @@ def _describe_splits(
     units: F64Matrix,
     edge_starts: I64,
     edges: F32,
-    fields: I32Matrix,
+    lefts: I32,
+    features: I32,
+    missing_left: I32,
+    category_counts: I32,
     thresholds: F32,
     gains: F32,
 ) -> None:
-    """A split past the last edge has only missing values on its right."""
+    """A split by categories has no edge, and nor has one with only missing values on its right."""
     for at in inner:
         node, split = nodes[stay[at]], splits[stay[at]]
-        fields[0, at], fields[1, at] = ends[node[LEFT]], split[FEATURE]
-        fields[2, at], fields[3, at] = split[MISSING_LEFT], split[CATEGORIES]
+        lefts[at], features[at] = ends[node[LEFT]], split[FEATURE]
+        missing_left[at], category_counts[at] = split[MISSING_LEFT], split[CATEGORIES]
         edge = edge_starts[split[FEATURE]] + split[BIN]
         has_edge = split[BIN] >= 0 and edge < edge_starts[split[FEATURE] + 1]
         thresholds[at] = edges[edge] if has_edge else math.inf
