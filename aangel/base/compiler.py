@@ -21,6 +21,7 @@ from aangel.base.object_cache import supply, target_machine
 
 # Of fast math only fused multiply-add: the rest assumes that there is no NaN, or reorders sums.
 FLAGS = {"_nrt": False, "error_model": "numpy", "fastmath": {"contract"}, "forceinline": True}
+FLAGS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
 
 
@@ -34,9 +35,7 @@ def entry_point(kernel: Kernel, dtypes: tuple[str, ...]) -> Any:
         for kind in kernel.parameters
     ]
     result = SCALARS[kernel.result]
-    body = numba.njit(result(*kinds), no_cpython_wrapper=True, no_cfunc_wrapper=True, **FLAGS)(
-        kernel.function
-    )
+    body = numba.njit(result(*kinds), **FLAGS)(kernel.function)
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         words = [builder.load(builder.gep(arguments[0], [WORD(at)])) for at in range(len(kinds))]
@@ -56,7 +55,7 @@ def compile_module(name: str) -> bytes:
     module = llvm.parse_assembly("")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for kernel in KERNELS[name]:
-        for symbol, dtypes in kernel.variants().items():
+        for symbol, dtypes in kernel.variants.items():
             module.link_in(_exporting_only(entry_point(kernel, dtypes), symbol))
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)

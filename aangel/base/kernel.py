@@ -48,6 +48,7 @@ class Kernel:
         self._pack = struct.Struct(codes).pack
         self.entries: dict[tuple[np.dtype[Any], ...], Callable[[bytes], Any]] = {}
 
+    @functools.cached_property
     def variants(self) -> dict[str, tuple[str, ...]]:
         """The dtypes of the array arguments, for each symbol that the kernel compiles to."""
         layouts = [self.parameters[place] for place, _ in self._arrays]
@@ -64,7 +65,7 @@ class Kernel:
         prototype = ctypes.CFUNCTYPE(_RESULTS[self.result], ctypes.c_char_p)
         self.entries = {
             tuple(map(np.dtype, dtypes)): prototype(address_of(symbol))
-            for symbol, dtypes in self.variants().items()
+            for symbol, dtypes in self.variants.items()
         }
 
     def __call__(self, *arguments: Any) -> Any:
@@ -122,6 +123,7 @@ def link_kernels() -> None:
     with _linking:
         waiting = unlinked()
         callees = {function.__module__ for function in HELPERS}
-        for module, address_of in object_cache.load(list(waiting), callees).items():
+        symbols = {name: sum(len(each.variants) for each in own) for name, own in waiting.items()}
+        for module, address_of in object_cache.load(symbols, callees).items():
             for each in waiting[module]:
                 each.bind(address_of)

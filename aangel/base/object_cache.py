@@ -24,17 +24,19 @@ _TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "simd_lowe
 _engines: list[Any] = []  # Machine code lives as long as the engine that linked it.
 
 
-def load(modules: list[str], callees: set[str]) -> dict[str, Callable[[str], int]]:
+def load(modules: dict[str, int], callees: set[str]) -> dict[str, Callable[[str], int]]:
     """For each module, a function from a symbol to its address in this process.
 
-    `callees` names the modules that have helpers.
+    `modules` has the number of symbols in each, and `callees` names those that have helpers.
     """
     paths = {module: folder() / f"{module}-{_fingerprint(module, callees)}.o" for module in modules}
     images = {module: _read(path) for module, path in paths.items()}
     if not all(images.values()):
         with (folder() / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            _compile({module: path for module, path in paths.items() if not _read(path)})
+            # With the slowest first, the compilers end at about one time.
+            order = sorted(modules, key=lambda module: -modules[module] * len(_source(module)))
+            _compile({module: paths[module] for module in order if not _read(paths[module])})
         images = {module: _read(path) for module, path in paths.items()}
     return {module: _link(image) for module, image in images.items()}
 
@@ -132,12 +134,11 @@ def _whole(content: bytes) -> bytes:
 
 
 def _compile(paths: dict[str, Path]) -> None:
+    """Each child takes the next module that no other has."""
     if not paths:
         return
     print("aangel: compiling kernels for this machine; this happens once", file=sys.stderr)
-    # Each child takes the next that is free. With the longest first, they end at about one time.
-    order = sorted(paths, key=lambda module: -len(_source(module)))
-    jobs = [word for module in order for word in (module_name(module), str(paths[module]))]
+    jobs = [word for module, path in paths.items() for word in (module_name(module), str(path))]
     # Our own pipeline optimises each module once; numba would do it again for every helper.
     settings = {"NUMBA_OPT": "0", "NUMBA_DISABLE_JIT": "0", "NUMBA_BOUNDSCHECK": "0"}
     children = [
