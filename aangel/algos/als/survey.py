@@ -33,14 +33,12 @@ class Survey(NamedTuple):
         def add_up() -> tuple[Array, Array]:
             sums, ends = np.zeros(7), np.full(2, np.inf)
             for each in read:
-                rows = each.rows
-                values = triples(each, True)[2] if worker.schema else rows.values
+                rows, values, unnamed = each.rows, each.rows.values, 0
+                if worker.schema:
+                    one, other, values = triples(each, True)
+                    unnamed = int(np.count_nonzero((one == blanks[0]) | (other == blanks[1])))
                 if not valued or not len(values):
                     values = np.ones(rows.height if worker.schema else len(rows.ids))
-                unnamed = 0
-                if worker.schema:
-                    lacking = (rows.ids[::2] == blanks[0]) | (rows.ids[1::2] == blanks[1])
-                    unnamed = int(np.count_nonzero(lacking))
                 wide = values.astype(np.float64)
                 kinds = (np.isnan(values), values != np.floor(values), values == 1)
                 sums += np.array(
