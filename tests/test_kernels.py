@@ -88,12 +88,58 @@ def test_a_read_only_install_with_no_home_compiles_once(tmp_path):
         path.chmod(0o755)
 
 
-def test_arrays_of_the_wrong_kind_never_reach_machine_code():
-    table, numbers = np.zeros((4, 2), np.float32), np.zeros(2, np.uint32)
-    with pytest.raises(TypeError, match="does not take"):
-        scatter.add(table, numbers, np.zeros((2, 2)))
-    with pytest.raises(TypeError, match="contiguous"):
-        scatter.add(table, numbers, table[::2])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        np.ones((4, 2), np.float32)[::2],
+        np.ones((2, 2), np.float32, order="F"),
+        np.ones((2, 2), np.dtype(np.float32).newbyteorder()),
+        np.ones((2, 2), np.uint32),
+        np.ones((2, 2), np.float16),
+        np.ones((2, 2), object),
+        np.ones(4, np.float32),
+        [[1.0, 1.0], [1.0, 1.0]],
+        None,
+    ],
+)
+def test_arrays_of_the_wrong_kind_never_reach_machine_code(rows):
+    table = np.zeros((4, 2), np.float32)
+    with pytest.raises(TypeError, match=r"argument 3 of _move .* 2-D array of float32 or float64"):
+        scatter.add(table, np.zeros(2, np.uint32), rows)
+    assert not table.any()
+
+
+def test_arrays_with_one_annotation_share_a_dtype():
+    with pytest.raises(TypeError, match="same dtype"):
+        scatter.add(np.zeros((4, 2), np.float32), np.zeros(2, np.uint32), np.zeros((2, 2)))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8", np.longlong])
+def test_each_dtype_gets_its_own_variant(dtype):
+    table = np.ones((2, 1), dtype)
+    scatter.add(table, np.array([1, 1], np.uint32), np.array([[2], [3]], dtype))
+    assert table.tolist() == [[1], [6]]
+
+
+def test_numbers_of_the_wrong_kind_or_count_are_refused():
+    source, copy, ends = np.ones(4, np.uint8), np.zeros(4, np.uint8), np.array([[0], [1], [0]])
+    with pytest.raises(TypeError, match="integer"):
+        scatter.copy_spans(source, *ends, 1.0, copy)
+    with pytest.raises(OverflowError):
+        scatter.copy_spans(source, *ends, 2**63, copy)
+    with pytest.raises(TypeError, match="takes 6 arguments, not 5"):
+        scatter.copy_spans(source, *ends, 1)
+    assert not copy.any()
+    assert scatter.copy_spans(source, *ends, np.int32(2), copy) is None
+    assert copy.tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("line", ["assert values[0]", "values[0] = values.copy()[0]"])
+def test_a_kernel_that_raises_or_allocates_is_refused(tmp_path, line):
+    (tmp_path / "caller.py").write_text(KERNEL.replace("    return", f"    {line}\n    return"))
+    (tmp_path / "callee.py").write_text(CALLEE.format(3))
+    with pytest.raises(AssertionError, match="compiling kernels failed"):
+        run([sys.executable, "-c", CALL], tmp_path, AANGEL_CACHE=str(tmp_path / "cache"))
 
 
 @pytest.mark.parametrize(

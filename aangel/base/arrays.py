@@ -14,6 +14,10 @@ class Layout(NamedTuple):
     dtypes: tuple[str, ...]
     ndim: int = 1
 
+    def admits(self, given: Any) -> bool:
+        shaped = isinstance(given, np.ndarray) and given.ndim == self.ndim
+        return shaped and given.flags.c_contiguous and given.dtype in self.dtypes
+
 
 Array = NDArray[Any]
 Bytes = Annotated[NDArray[np.uint8], Layout(("uint8",))]

@@ -9,13 +9,13 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import register_jitable
 
 from aangel.base import simd_lowering  # noqa: F401  # It registers itself.
 from aangel.base.arrays import Layout
 from aangel.base.children import exit_with_parent
+from aangel.base.entry import entry_module
 from aangel.base.kernel import HELPERS, KERNELS, Kernel
-from aangel.base.lowering import WORD, read_argument
 from aangel.base.names import find_module
 from aangel.base.object_cache import supply, target_machine
 
@@ -25,26 +25,25 @@ FLAGS |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: types.none}
 
 
-def entry_point(kernel: Kernel, dtypes: tuple[str, ...]) -> Any:
-    """A C function that takes the kernel's arguments as an array of 64-bit words."""
-    remaining = iter(dtypes)
-    kinds = [
-        types.Array(getattr(types, next(remaining)), kind.ndim, "C")
-        if isinstance(kind, Layout)
-        else SCALARS[kind]
-        for kind in kernel.parameters
-    ]
-    result = SCALARS[kernel.result]
-    body = numba.njit(result(*kinds), **FLAGS)(kernel.function)
+def compile_kernel(kernel: Kernel) -> Any:
+    """A module that exports only the kernel's entry."""
+    name, function = kernel.function.__name__, numba.njit(**FLAGS)(kernel.function)
+    for parameters in kernel.variants:
+        function.compile(SCALARS[kernel.result](*map(_numba_type, parameters)))
+    variants = list(function.overloads.values())
+    module = llvm.parse_assembly(str(entry_module(name, variants)))
+    for variant in variants:
+        module.link_in(llvm.parse_assembly(variant.library.get_llvm_str()))
+    for value in (*module.functions, *module.global_variables):
+        if value.name != name and not value.is_declaration:
+            value.linkage = "internal"
+    return module
 
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        words = [builder.load(builder.gep(arguments[0], [WORD(at)])) for at in range(len(kinds))]
-        values = [read_argument(context, builder, *pair) for pair in zip(kinds, words, strict=True)]
-        return context.make_tuple(builder, signature.return_type, values)
 
-    unpack = intrinsic(lambda _, words: (types.Tuple(kinds)(words), emit))
-    declare = numba.cfunc(result(types.CPointer(types.int64)), _nrt=False, error_model="numpy")
-    return declare(lambda words: body(*unpack(words)))
+def _numba_type(kind: Any) -> Any:
+    if isinstance(kind, Layout):
+        return types.Array(getattr(types, kind.dtypes[0]), kind.ndim, "C")
+    return SCALARS[kind]
 
 
 def compile_module(name: str) -> bytes:
@@ -55,25 +54,14 @@ def compile_module(name: str) -> bytes:
     module = llvm.parse_assembly("")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for kernel in KERNELS[name]:
-        for symbol, dtypes in kernel.variants.items():
-            module.link_in(_exporting_only(entry_point(kernel, dtypes), symbol))
+        module.link_in(compile_kernel(kernel))
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=3))
     builder.getModulePassManager().run(module, builder)
     for function in module.functions:
-        if function.is_declaration and function.name.startswith(("NRT_", "numba_", "Py")):
+        if function.is_declaration and function.name.startswith(("NRT_", "numba_")):
             raise TypeError(f"a kernel in {name} allocates or raises: it needs {function.name}")
     image: bytes = machine.emit_object(module)
     return image
-
-
-def _exporting_only(entry: Any, symbol: str) -> Any:
-    module = llvm.parse_assembly(entry.inspect_llvm())
-    for value in (*module.functions, *module.global_variables):
-        if value.name == entry.native_name:
-            value.name = symbol
-        elif not value.is_declaration:
-            value.linkage = "internal"
-    return module
 
 
 if __name__ == "__main__":

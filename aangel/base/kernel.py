@@ -12,7 +12,6 @@ import ctypes
 import functools
 import inspect
 import itertools
-import struct
 import threading
 from collections import defaultdict
 from collections.abc import Callable
@@ -26,8 +25,24 @@ from aangel.base.arrays import Layout
 KERNELS: dict[str, list[Kernel]] = defaultdict(list)
 HELPERS: list[Callable[..., Any]] = []
 
-_RESULTS = {int: ctypes.c_int64, float: ctypes.c_double, None: None}
 _linking = threading.Lock()
+
+
+class _Method(ctypes.Structure):
+    """CPython's `PyMethodDef`. It must outlive the function that is made from it."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("code", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+_FAST_CALL = 0x80  # METH_FASTCALL
+_builtin = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.POINTER(_Method), ctypes.py_object, ctypes.c_void_p
+)(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
 class Kernel:
@@ -39,62 +54,42 @@ class Kernel:
             getattr(parameter.annotation, "__metadata__", [parameter.annotation])[0]
             for parameter in signature.parameters.values()
         ]
-        self._arrays = [
-            (place, kind.ndim)
-            for place, kind in enumerate(self.parameters)
-            if isinstance(kind, Layout)
-        ]
-        codes = "".join("d" if kind is float else "q" for kind in self.parameters)
-        self._pack = struct.Struct(codes).pack
-        self.entries: dict[tuple[np.dtype[Any], ...], Callable[[bytes], Any]] = {}
-
-    @functools.cached_property
-    def variants(self) -> dict[str, tuple[str, ...]]:
-        """The dtypes of the array arguments, for each symbol that the kernel compiles to."""
-        layouts = [self.parameters[place] for place, _ in self._arrays]
-        distinct = list(dict.fromkeys(layouts))
-        choices = itertools.product(*(layout.dtypes for layout in distinct))
-        return {
-            f"{self.function.__name__}_{number}": tuple(
-                choice[distinct.index(layout)] for layout in layouts
-            )
-            for number, choice in enumerate(choices)
-        }
-
-    def bind(self, address_of: Callable[[str], int]) -> None:
-        prototype = ctypes.CFUNCTYPE(_RESULTS[self.result], ctypes.c_char_p)
-        self.entries = {
-            tuple(map(np.dtype, dtypes)): prototype(address_of(symbol))
-            for symbol, dtypes in self.variants.items()
-        }
+        self.linked = False
+        self._entry: Callable[..., Any] = self._link_and_enter
 
     def __call__(self, *arguments: Any) -> Any:
-        entry, words = self._checked(arguments)
-        return entry(words)
+        if (result := self._entry(*arguments)) is NotImplemented:
+            raise TypeError(self._refusal(arguments))
+        return result
 
-    def bound(self, *arguments: Any) -> Callable[[], Any]:
-        """The call with these arguments, which are checked only now."""
-        entry, words = self._checked(arguments)
-        call = functools.partial(entry, words)
-        vars(call)["arguments"] = arguments  # The words only have their addresses.
-        return call
+    @functools.cached_property
+    def variants(self) -> list[list[Any]]:
+        """The parameters with one dtype to each layout, for each way to choose those."""
+        layouts = list(dict.fromkeys(kind for kind in self.parameters if isinstance(kind, Layout)))
+        choices = ([Layout((dtype,), each.ndim) for dtype in each.dtypes] for each in layouts)
+        return [
+            [dict(zip(layouts, chosen, strict=True)).get(kind, kind) for kind in self.parameters]
+            for chosen in itertools.product(*choices)
+        ]
 
-    def _checked(self, arguments: tuple[Any, ...]) -> tuple[Callable[[bytes], Any], bytes]:
-        words = list(arguments)
-        dtypes = []
-        for place, ndim in self._arrays:
-            array = arguments[place]
-            if array.ndim != ndim or not array.flags.c_contiguous:
-                name = self.function.__name__
-                raise TypeError(f"argument {place} of {name} must be a contiguous {ndim}-D array")
-            dtypes.append(array.dtype)
-            words[place] = id(array)
-        if not self.entries:
-            link_kernels()
-        entry = self.entries.get(tuple(dtypes))
-        if entry is None:
-            raise TypeError(f"{self.function.__name__} does not take arrays of {dtypes}")
-        return entry, self._pack(*words)
+    def bind(self, address_of: Callable[[str], int]) -> None:
+        name = self.function.__name__
+        self._method = _Method(name.encode(), address_of(name), _FAST_CALL)
+        self._entry, self.linked = _builtin(self._method, np.ndarray, None), True
+
+    def _link_and_enter(self, *arguments: Any) -> Any:
+        link_kernels()
+        return self._entry(*arguments)
+
+    def _refusal(self, arguments: tuple[Any, ...]) -> str:
+        name = self.function.__name__
+        if len(arguments) != len(self.parameters):
+            return f"{name} takes {len(self.parameters)} arguments, not {len(arguments)}"
+        for place, (kind, given) in enumerate(zip(self.parameters, arguments, strict=True)):
+            if isinstance(kind, Layout) and not kind.admits(given):
+                wanted = f"{kind.ndim}-D array of {' or '.join(kind.dtypes)}"
+                return f"argument {place} of {name} must be a contiguous {wanted}"
+        return f"arguments of {name} with the same annotation must have the same dtype"
 
 
 def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
@@ -114,7 +109,7 @@ def unlinked() -> dict[str, list[Kernel]]:
     return {
         module: unbound
         for module, kernels in list(KERNELS.items())
-        if (unbound := [each for each in kernels if not each.entries])
+        if (unbound := [each for each in kernels if not each.linked])
     }
 
 
@@ -123,7 +118,7 @@ def link_kernels() -> None:
     with _linking:
         waiting = unlinked()
         callees = {function.__module__ for function in HELPERS}
-        symbols = {name: sum(len(each.variants) for each in own) for name, own in waiting.items()}
-        for module, address_of in object_cache.load(symbols, callees).items():
+        sizes = {name: sum(len(each.variants) for each in own) for name, own in waiting.items()}
+        for module, address_of in object_cache.load(sizes, callees).items():
             for each in waiting[module]:
                 each.bind(address_of)

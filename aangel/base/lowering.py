@@ -1,4 +1,4 @@
-"""The LLVM behind `intrinsics`, and behind a kernel's arguments. Only the compiler imports this."""
+"""The LLVM behind `intrinsics`. Only the compiler imports this."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,6 +29,11 @@ def _typer(function: Callable[..., Any], result: Any) -> Callable[..., Any]:
     return typer
 
 
+def repeated(builder: Any, value: Any, width: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, width)(None), value, INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(INT, width)(None))
+
+
 def _row_address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     row = context.cast(builder, arguments[1], signature.args[1], types.int64)
@@ -56,9 +61,7 @@ def _match_mask(context: Any, builder: Any, signature: Any, arguments: Any) -> A
     vector = ir.VectorType(BYTE, 64)
     text = builder.load(_row_address(context, builder, signature, arguments, vector), align=1)
     byte = context.cast(builder, arguments[2], signature.args[2], types.uint8)
-    first = builder.insert_element(vector(None), byte, INT(0))
-    repeated = builder.shuffle_vector(first, first, ir.VectorType(INT, 64)(None))
-    return builder.bitcast(builder.icmp_unsigned("==", text, repeated), WORD)
+    return builder.bitcast(builder.icmp_unsigned("==", text, repeated(builder, byte, 64)), WORD)
 
 
 @lowers(intrinsics.trailing_zeros, types.int64)
@@ -74,32 +77,3 @@ def _count_ones(context: Any, builder: Any, signature: Any, arguments: Any) -> A
 @lowers(intrinsics.multiply_add, types.float64)
 def _multiply_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.fma(*arguments)
-
-
-def read_argument(context: Any, builder: Any, kind: Any, word: Any) -> Any:
-    """One argument from its 64-bit word. An array's word is the address of its Python object."""
-    if kind == types.float64:
-        return builder.bitcast(word, ir.DoubleType())
-    if not isinstance(kind, types.Array):
-        return context.cast(builder, word, types.int64, kind)
-
-    def load(address: Any, offset: int) -> Any:
-        return builder.load(builder.inttoptr(builder.add(address, WORD(offset)), WORD.as_pointer()))
-
-    # numpy's C ABI: the object header is followed by data, ndim and a pointer to the shape.
-    data, extents = load(word, object.__basicsize__), load(word, object.__basicsize__ + 16)
-    shape = [load(extents, 8 * axis) for axis in range(kind.ndim)]
-    array = context.make_array(kind)(context, builder)
-    item = WORD(kind.dtype.bitwidth // 8)
-    strides = [item]
-    for extent in shape[:0:-1]:
-        strides.insert(0, builder.mul(extent, strides[0]))
-    context.populate_array(
-        array,
-        data=builder.inttoptr(data, array.data.type),
-        shape=shape,
-        strides=strides,
-        itemsize=item,
-        meminfo=None,
-    )
-    return array._getvalue()

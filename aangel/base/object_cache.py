@@ -20,14 +20,21 @@ from aangel.base.errors import JobError
 from aangel.base.names import module_name
 from aangel.base.threads import available_cpus
 
-_TOOLCHAIN = ("arrays.py", "compiler.py", "kernel.py", "lowering.py", "simd_lowering.py")
+_TOOLCHAIN = (
+    "arrays.py",
+    "compiler.py",
+    "entry.py",
+    "kernel.py",
+    "lowering.py",
+    "simd_lowering.py",
+)
 _engines: list[Any] = []  # Machine code lives as long as the engine that linked it.
 
 
 def load(modules: dict[str, int], callees: set[str]) -> dict[str, Callable[[str], int]]:
     """For each module, a function from a symbol to its address in this process.
 
-    `modules` has the number of symbols in each, and `callees` names those that have helpers.
+    `modules` has the number of variants in each, and `callees` names those that have helpers.
     """
     paths = {module: folder() / f"{module}-{_fingerprint(module, callees)}.o" for module in modules}
     images = {module: _read(path) for module, path in paths.items()}

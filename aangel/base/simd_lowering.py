@@ -10,7 +10,7 @@ from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
 from aangel.base import simd
-from aangel.base.lowering import INT, WORD, lowers
+from aangel.base.lowering import INT, WORD, lowers, repeated
 from aangel.base.simd import WIDTH
 
 FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
@@ -54,11 +54,6 @@ def _shuffled(builder: Any, one: Any, other: Any, places: Iterable[int]) -> Any:
     return builder.shuffle_vector(one, other, ir.VectorType(INT, len(order))(order))
 
 
-def _repeated(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, INT(0))
-    return _shuffled(builder, first, first, [0] * WIDTH)
-
-
 def _folded(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     while half := vector.type.count // 2:
         halves = (range(half), range(half, 2 * half))
@@ -93,13 +88,15 @@ def _gather(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
 @lowers(simd.splat, VECTOR)
 def _splat(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return _repeated(builder, context.cast(builder, arguments[0], signature.args[0], types.float32))
+    value = context.cast(builder, arguments[0], signature.args[0], types.float32)
+    return repeated(builder, value, WIDTH)
 
 
 @lowers(simd.without, VECTOR)
 def _without(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    place = _repeated(builder, context.cast(builder, arguments[1], signature.args[1], types.int32))
-    is_there = builder.icmp_signed("==", place.type(list(range(WIDTH))), place)
+    place = context.cast(builder, arguments[1], signature.args[1], types.int32)
+    places = repeated(builder, place, WIDTH)
+    is_there = builder.icmp_signed("==", places.type(list(range(WIDTH))), places)
     return builder.select(is_there, FLOATS(None), arguments[0])
 
 

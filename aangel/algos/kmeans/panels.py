@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 from aangel.algos.kmeans import kernels
 from aangel.algos.kmeans.points import Points
 from aangel.base.arrays import F32, Array
-from aangel.base.kernel import Kernel
 from aangel.base.simd import WIDTH, aligned_zeros, padded
 
 _BUDGET_BYTES = 1 << 23
@@ -88,12 +87,12 @@ class Panel:
         point, nearest = Points(row, *nothing, np.zeros(1, np.float32), np.ones(1)), Nearest(1)
         centres, distances = nearest.centres, nearest.distances
         state = (self.first, self._norms, _NO_BOUNDS, nearest.reach, centres, distances)
-        assign = cast(Kernel, kernels.assign).bound(*self._arguments(point), *state)
+        arguments: Any = (*self._arguments(point), *state)
 
         def find(values: Array) -> int | None:
             np.subtract(values, means, row)
             distances[0] = np.inf
-            assign()
+            kernels.assign(*arguments)
             return centres.item() if distances.item() < math.inf else None
 
         return find
