@@ -219,6 +219,17 @@ def test_vector_columns(tmp_path):
     assert model.evaluate(mixed)["accuracy"] == 1
 
 
+@pytest.mark.parametrize("algorithm", ["logistic", "gbdt"])
+@pytest.mark.parametrize("beside", ["a category", "a vector", "a number"])
+def test_a_vector_of_ones_beside_other_columns(algorithm, beside):
+    random = np.random.default_rng(0)
+    y, noise = random.integers(2, size=400), random.integers(2, size=400)
+    other = {"a category": np.where(noise, "a", "b"), "a vector": [[each + 0.5] for each in noise]}
+    ones = [{"type": 0, "size": 2, "indices": [each], "values": [1.0]} for each in y.tolist()]
+    table = pa.table({"other": other.get(beside, noise), "one_hot": ones, "label": y})
+    assert (Training(algorithm, table).wait().predict(table) == y).all()
+
+
 def test_dummy_lines(tmp_path):
     x = (sparse_features(np.random.default_rng(0), 500) != 0).astype(np.float32)
     y = np.arange(500) % 2

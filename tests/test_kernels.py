@@ -124,13 +124,13 @@ def test_each_dtype_gets_its_own_variant(dtype):
 def test_numbers_of_the_wrong_kind_or_count_are_refused():
     source, copy, ends = np.ones(4, np.uint8), np.zeros(4, np.uint8), np.array([[0], [1], [0]])
     with pytest.raises(TypeError, match="integer"):
-        scatter.copy_spans(source, *ends, 1.0, copy)
+        scatter._copy_spans(source, *ends, 1.0, copy)
     with pytest.raises(OverflowError):
-        scatter.copy_spans(source, *ends, 2**63, copy)
+        scatter._copy_spans(source, *ends, 2**63, copy)
     with pytest.raises(TypeError, match="takes 6 arguments, not 5"):
-        scatter.copy_spans(source, *ends, 1)
+        scatter._copy_spans(source, *ends, 1)
     assert not copy.any()
-    assert scatter.copy_spans(source, *ends, np.int32(2), copy) is None
+    assert scatter._copy_spans(source, *ends, np.int32(2), copy) is None
     assert copy.tolist() == [1, 1, 0, 0]
 
 

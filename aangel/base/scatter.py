@@ -68,9 +68,19 @@ def add(table: Array, numbers: U32, rows: Array) -> None:
     _move(_ADD, table, numbers, rows)
 
 
+def copy_spans(source: Array, starts: I64, stops: I64, places: I64, copy: Array) -> None:
+    """Put the items from each start to its stop at its place. An empty `source` changes nothing."""
+    if source.size:
+        source_bytes, copy_bytes = (
+            each.reshape(-1, copy=False).view(np.uint8) for each in (source, copy)
+        )
+        _copy_spans(source_bytes, starts, stops, places, source[:1].nbytes, copy_bytes)
+
+
 @kernel
-def copy_spans(source: Bytes, starts: I64, stops: I64, places: I64, unit: int, copy: Bytes) -> None:
-    """Put the items from each start to its stop at its place. An item has `unit` bytes."""
+def _copy_spans(
+    source: Bytes, starts: I64, stops: I64, places: I64, unit: int, copy: Bytes
+) -> None:
     for span in range(len(starts)):
         wanted, room = source[starts[span] * unit : stops[span] * unit], copy[places[span] * unit :]
         for at in range(len(wanted)):

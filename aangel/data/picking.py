@@ -25,8 +25,7 @@ def _copy(source: Array, starts: I64, stops: I64, places: I64, copy: Array) -> N
     if not source.size:
         return
     if source.dtype == copy.dtype and source.flags.c_contiguous:
-        flat = (each.reshape(-1).view(np.uint8) for each in (source, copy))
-        copy_spans(next(flat), starts, stops, places, source[:1].nbytes, next(flat))
+        copy_spans(source, starts, stops, places, copy)
         return
     for start, stop, place in zip(starts.tolist(), stops.tolist(), places.tolist(), strict=True):
         copy[place : place + stop - start] = source[start:stop]

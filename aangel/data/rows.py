@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from aangel.base.arrays import F32, F64, I64, U32, Array
+from aangel.base.scatter import copy_spans
 
 NO_IDS: U32 = np.empty(0, np.uint32)
 NO_VALUES: F32 = np.empty(0, np.float32)
@@ -73,7 +74,11 @@ def side_by_side(left: Rows, right: Rows) -> Rows:
     """`left`, with the entries of `right` at the end of each row."""
     if not len(left.ids):
         return left._replace(starts=right.starts, ids=right.ids, values=right.values)
-    places = left.starts[1:].repeat(np.diff(right.starts))
-    old = left.values if len(left.values) else np.ones(len(left.ids), np.float32)
-    ids, values = np.insert(left.ids, places, right.ids), np.insert(old, places, right.values)
-    return left._replace(starts=left.starts + right.starts, ids=ids, values=values)
+    starts = left.starts + right.starts
+    ids = np.empty(starts[-1], np.result_type(left.ids, right.ids))
+    values = np.ones(len(ids) if len(left.values) or len(right.values) else 0, np.float32)
+    for rows, places in ((left, starts[:-1]), (right, left.starts[1:] + right.starts[:-1])):
+        spans = (rows.starts[:-1], rows.starts[1:])
+        for source, copy in ((rows.ids, ids), (rows.values, values)):
+            copy_spans(source.astype(copy.dtype, copy=False), *spans, places, copy)
+    return left._replace(starts=starts, ids=ids, values=values)

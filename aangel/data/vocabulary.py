@@ -68,7 +68,7 @@ class Vocabulary:
         starts, stops = spans[new].T.copy()
         lengths = stops - starts
         spelled = np.empty(lengths.sum(), np.uint8)
-        copy_spans(text, starts, stops, lengths.cumsum() - lengths, 1, spelled)
+        copy_spans(text, starts, stops, lengths.cumsum() - lengths, spelled)
         self._parts.append(
             [keys[new], np.zeros(len(new), np.int32), lengths.astype(np.uint32), spelled]
         )
@@ -89,7 +89,7 @@ def merged(parts: Sequence[Sequence[Array]], wanted: Array) -> dict[str, Array]:
     ends, size = lengths.cumsum(dtype=np.int64)[kept], int(lengths[kept].sum(dtype=np.int64))
     words = np.zeros(-(-size // 4), np.uint32)  # A model's arrays are of whole words.
     places = lengths[kept].cumsum(dtype=np.int64) - lengths[kept]
-    copy_spans(text, ends - lengths[kept], ends, places, 1, words.view(np.uint8))
+    copy_spans(text, ends - lengths[kept], ends, places, words.view(np.uint8))
     return dict(zip(ARRAYS, (keys[kept], owners[kept], lengths[kept], words), strict=True))
 
 

@@ -31,8 +31,7 @@ class Counts(NamedTuple):
         """A copy of these runs of cells."""
         new_starts = np.concatenate([[0], lengths.cumsum()])
         copy = np.empty((new_starts[-1], 2), np.int32)
-        source, target = (each.reshape(-1).view(np.uint8) for each in (cells, copy))
-        copy_spans(source, np.ascontiguousarray(starts), starts + lengths, new_starts, 8, target)
+        copy_spans(cells, np.ascontiguousarray(starts), starts + lengths, new_starts, copy)
         return cls(new_starts, copy)
 
     @classmethod

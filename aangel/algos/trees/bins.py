@@ -80,14 +80,7 @@ class Bins:
         order, ends = keys.argsort(), counts.cumsum()
         edge_starts = np.concatenate([[0], counts[order].cumsum()])
         edges = np.zeros(len(found) + WIDTH, np.float32)
-        copy_spans(
-            found.view(np.uint8),
-            (ends - counts)[order],
-            ends[order],
-            edge_starts,
-            4,
-            edges.view(np.uint8),
-        )
+        copy_spans(found, (ends - counts)[order], ends[order], edge_starts, edges)
         traits = np.empty((len(keys), COLUMN + 1), np.int32)
         traits[:, BINS] = counts[order] + 2
         traits[:, IS_CATEGORY] = np.isin(keys[order], category_columns)
