@@ -50,7 +50,8 @@ def compile_module(name: str) -> bytes:
     name = find_module(name).__name__
     while HELPERS:
         register_jitable(**FLAGS)(HELPERS.pop())
-    machine = target_machine()
+    features = llvm.get_host_cpu_features().flatten()
+    machine = target_machine(cpu=llvm.get_host_cpu_name(), features=features, opt=3)
     module = llvm.parse_assembly("")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for kernel in KERNELS[name]:
