@@ -211,7 +211,11 @@ def _column(values: Any) -> Any:
 
 
 def _unshared(column: Any) -> Any:
-    """Slices of these types would each carry the text of the whole column."""
+    """Slices of these types would each carry the text of the whole column, unless that is short."""
+    if pa.types.is_dictionary(column.type) and all(
+        each.dictionary.get_total_buffer_size() <= len(each) for each in column.chunks
+    ):
+        return column
     if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(getattr(column.type, "value_type", column.type))
         return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column

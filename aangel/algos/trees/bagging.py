@@ -143,7 +143,7 @@ class Forest:
             self._rules[gain.TOLERANCE] *= -1
 
     async def grow(self, numbers: range) -> Ensemble:
-        job, seeds = self._job, self._job.seeds(numbers)
+        job, seeds = self._job, self._job.seeds(numbers.start, len(numbers))
         terms = await job.team.compute(self._terms, seeds)
         terms = terms._replace(totals=await job.team.total(terms.totals))
         return await job.team.compute(self._finish, await job.grow(terms, seeds, every_row=False))
@@ -189,7 +189,7 @@ class Forest:
 
     def _out_of_bag_totals(self, trees: Ensemble, rows: Labelled) -> tuple[Array, Array]:
         predictor = Predictor(trees, self._job.features)
-        seeds = self._job.seeds(range(self.count)).tolist()
+        seeds = self._job.seeds(0, self.count).tolist()
         totals, votes = [], []
         for block, numbers in rows.blocks:
             totals.append(np.zeros((block.height, len(self.base))))

@@ -1,5 +1,6 @@
 """Gradient boosting (Friedman, 2001) with Newton steps (Chen and Guestrin, 2016)."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -162,7 +163,7 @@ class Booster:
             self._sums = (await team.total(await team.compute(self._differentiate, step)))[1]
         terms = await team.compute(self._terms, self._sums)
         terms = terms._replace(totals=await team.total(terms.totals))
-        seeds = chance.derived(job.seeds(step), np.arange(self._outputs))
+        seeds = chance.derived(job.seeds(step)[0], 0, self._outputs)
         return await job.grow(terms, seeds, every_row=True)
 
     async def _grow_and_advance(self, step: int) -> tuple[Ensemble, tuple[float, Array]]:
@@ -234,7 +235,7 @@ class Booster:
             return loss, sums
 
         each_loss, each_sums = zip(*job.team.spread(differentiate, self._shares), strict=True)
-        return sum(each_loss), np.sum(each_sums, axis=0)
+        return sum(each_loss), functools.reduce(np.add, each_sums)
 
     def _terms(self, sums: Array) -> Terms:
         packing, units, rules = self._packing, [], []
@@ -253,7 +254,7 @@ class Booster:
                 quantise(*amounts, packing.count_bits, words, totals[output])
             return totals
 
-        totals = np.sum(self._job.team.spread(quantised, self._shares), axis=0)
+        totals = functools.reduce(np.add, self._job.team.spread(quantised, self._shares))
         return Terms(self._words, totals, np.array(units), np.array(rules))
 
     def _finish(self, grower: Grower) -> tuple[Ensemble, Array, Array]:

@@ -14,10 +14,17 @@ SAMPLE, TREES = range(2)
 _MOST_DRAWS = 12
 
 
-def derived(seeds: Any, numbers: Any) -> I64:
-    """A seed for each of these seeds and numbers."""
-    words = (np.atleast_1d(each).astype(np.uint64) for each in (seeds, numbers))
-    return np.asarray(random_word(*words)).view(np.int64)
+def derived(seed: Any, first: int, count: int = 1) -> I64:
+    """A seed for each of so many numbers."""
+    seeds = np.empty(count, np.int64)
+    _derive(seed, first, seeds)
+    return seeds
+
+
+@kernel
+def _derive(seed: int, first: int, seeds: I64) -> None:
+    for at in range(len(seeds)):
+        seeds[at] = random_word(seed, first + at)
 
 
 def draw_limits(share: float, with_replacement: bool) -> U64:

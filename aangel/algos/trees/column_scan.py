@@ -8,7 +8,7 @@ from aangel.algos.trees import column_kernels as kernels
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.column_sieve import Sieve
 from aangel.algos.trees.grower import Grower, Lists
-from aangel.algos.trees.nodes import LEFT, TREE
+from aangel.algos.trees.nodes import FIRST, LEFT, STOP, TREE
 from aangel.algos.trees.splits import BIN, FEATURE, ZERO_BIN, best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
 from aangel.base.arrays import I64, U16, U32, U64, Array
@@ -148,10 +148,10 @@ class ColumnSearch:
     def _wanted(self, lists: Lists) -> tuple[Array | None, Array]:
         """The features to scan in order, or None for all, and the node of each if they differ."""
         if not self._grower.draws_by_node:
-            start, stop = lists.spans[0]
+            start, stop = lists.jobs[0, FIRST:]
             everything = stop - start == len(self._bins.keys)
             return None if everything else np.sort(lists.features[start:stop]), _ALL_NODES
-        slots = np.arange(len(lists.spans)).repeat(np.diff(lists.spans).ravel())
+        slots = np.arange(len(lists.jobs)).repeat(lists.jobs[:, STOP] - lists.jobs[:, FIRST])
         pairs = np.sort(lists.features.astype(np.int64) << 16 | slots)
         return pairs >> 16, pairs & _MOST_SLOTS
 

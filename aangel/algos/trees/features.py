@@ -30,18 +30,25 @@ class Features:
             self._dense if self._dense is not None and known else np.arange(width, dtype=np.uint64)
         )
 
-    def category_places(self, rows: Rows) -> Array:
-        """Where each row's categories are among its entries."""
-        return np.asarray(rows.starts[:-1, None] + np.arange(len(self.categorical)))
+    def category_keys(self, rows: Rows) -> Array:
+        """A row of them for each row."""
+        keys = rows.ids[self._category_places(rows)].astype(np.uint64, copy=False)
+        return keys.reshape(rows.height, len(self.categorical))
+
+    def _category_places(self, rows: Rows) -> Array | slice:
+        """Where the categories are among the entries."""
+        if len(rows.ids) == rows.height * len(self.categorical):
+            return slice(None)
+        return np.ravel(rows.starts[:-1, None] + np.arange(len(self.categorical)))
 
     def numbered(self, rows: Rows, number: Callable[[U64], Array]) -> Rows:
         """With each category as an entry of its column, whose value is the category's number."""
         if not len(self.categorical):
             return rows
-        places, ids = self.category_places(rows), rows.ids.astype(np.uint64)
+        places, ids = self._category_places(rows), rows.ids.astype(np.uint64)
         values = rows.values.copy() if len(rows.values) else np.ones(len(ids), np.float32)
-        values[places] = number(ids[places].ravel()).reshape(places.shape)
-        ids[places] = self.categorical
+        values[places] = number(ids[places])
+        ids[places] = np.tile(self.categorical, rows.height)
         return rows._replace(ids=ids, values=values)
 
     def name_of(self, key: int) -> str:

@@ -11,10 +11,12 @@ from aangel.algos.trees.nodes import (
     LEFT,
     PARENT,
     SEED,
+    STOP,
     TO_TRY,
     TREE,
     TRIED,
     add_children,
+    list_jobs,
     note_splits,
     open_nodes,
 )
@@ -36,10 +38,10 @@ class Shape(NamedTuple):
 
 
 class Lists(NamedTuple):
-    """The features that some nodes try. Several may share a span."""
+    """The features that some nodes try. Several jobs may share a span."""
 
+    jobs: Array
     features: U32
-    spans: Array
 
 
 class Grower:
@@ -47,6 +49,7 @@ class Grower:
 
     def __init__(self, shape: Shape, width: int) -> None:
         self.shape, self.width = shape, width
+        self.draws_by_node = shape.per_node < shape.features
         self._pool = np.arange(shape.features, dtype=np.uint32)
         fields = LEFT_SUM + width + MOST_CATEGORIES * shape.has_categories
         self.nodes, self.sums, self.splits = (
@@ -62,17 +65,13 @@ class Grower:
         self.nodes[roots, TREE] = self.nodes[roots, PARENT] = np.arange(self.count)
         self.nodes[roots, SEED], self.nodes[roots, TO_TRY] = seeds, shape.per_node
         self.sums[roots], self._priorities[roots] = terms.totals, np.inf
-        self._by_tree = Lists(self._pool, np.tile([0, shape.features], (self.count, 1)))
+        self._by_tree = (self._pool, np.array([(0, shape.features)] * self.count))
         if shape.per_tree < shape.features:
             self._by_tree = self._drawn(
                 seeds, np.zeros_like(seeds), np.full(self.count, shape.per_tree)
             )
         self.open = self._opened(0, self.count if shape.features else 0)
         """The nodes whose best split is wanted next."""
-
-    @property
-    def draws_by_node(self) -> bool:
-        return self.shape.per_node < self.shape.features
 
     def weights(self, nodes: Array) -> Array:
         return np.asarray(weight_of(self.sums[nodes, -1], self.width, self.count_bits))
@@ -82,11 +81,13 @@ class Grower:
         return int(self.nodes[self.open, TO_TRY].max())
 
     def lists(self, nodes: Array) -> Lists:
-        if not self.draws_by_node:
-            return Lists(self._by_tree.features, self._by_tree.spans[self.nodes[nodes, TREE]])
-        return self._drawn(
-            self.nodes[nodes, SEED], self.nodes[nodes, TRIED], self.nodes[nodes, TO_TRY]
-        )
+        (features, spans), jobs = self._by_tree, np.empty((len(nodes), STOP + 1), np.int64)
+        if self.draws_by_node:
+            features, spans = self._drawn(
+                *(self.nodes[nodes, each] for each in (SEED, TRIED, TO_TRY))
+            )
+        list_jobs(nodes, self.nodes, spans, self.draws_by_node, jobs)
+        return Lists(jobs, features)
 
     def accept(self, found: Array) -> Array:
         """Take the best split of each open node. Returns the nodes that now get children."""
@@ -121,11 +122,11 @@ class Grower:
             ends = np.where(stays[ends], ends, nodes[ends, PARENT])
         return everything[stays], splits[stays], (stays.cumsum() - 1)[ends]
 
-    def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> Lists:
+    def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> tuple[U32, Array]:
         drawn = np.empty((stops - firsts).sum(), np.uint32)
         spans = np.empty((len(seeds), 2), np.int64)
         chance.draw_features(seeds, firsts, stops, self._pool, drawn, spans)
-        return Lists(drawn, spans)
+        return drawn, spans
 
     def _within_leaf_limit(self) -> Array:
         """Growing by the best gain first makes those splits whose weakest ancestor is strongest."""

@@ -1,7 +1,6 @@
 """Fills nodes' histograms from a shard, and scans them for splits.
 
-A histogram has a sum for each bin of each feature, side by side. A job is a node, its tree, and the
-span of `lists` that has the features it tries.
+A histogram has a sum for each bin of each feature, side by side. `nodes` says what a job is.
 """
 
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees.gain import add_terms, row_terms
+from aangel.algos.trees.nodes import FIRST, NODE, STOP, TREE
 from aangel.algos.trees.splits import BINS, BYTE_BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
     I64,
@@ -24,7 +24,6 @@ from aangel.base.arrays import (
 from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
-NODE, TREE, FIRST, STOP = range(4)
 _AHEAD = 40
 _FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 2, 17, 1024
 

@@ -13,7 +13,7 @@ from aangel.algos.trees import histogram_kernels as kernels
 from aangel.algos.trees.bins import Bins
 from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.grower import Grower
-from aangel.algos.trees.nodes import LEFT, PARENT, TREE
+from aangel.algos.trees.nodes import LEFT, PARENT
 from aangel.algos.trees.shards import Placement, Shard
 from aangel.algos.trees.splits import best_of, work_room
 from aangel.algos.trees.team import Team, batches_of
@@ -137,7 +137,7 @@ class HistogramSearch:
 
     def begin(self, grower: Grower, every_row: bool) -> None:
         self._grower, self._unplaced = grower, np.empty(0, np.int64)
-        self._homes, self._next_home = np.zeros(grower.count, np.int64), self._new_rows
+        self._homes, self._next_home = np.zeros(len(grower.nodes), np.int64), self._new_rows
         """The row that keeps each node's histogram, or 0."""
         for placement in self._placements:
             placement.begin(grower.terms.words, every_row)
@@ -182,18 +182,14 @@ class HistogramSearch:
         self._next_home += count
         return filled[:count], moves[:count]
 
-    def _jobs(self, nodes: Array) -> tuple[Array, Array]:
-        lists, jobs = self._grower.lists(nodes), np.empty((len(nodes), 4), np.int64)
-        jobs[:, kernels.NODE], jobs[:, kernels.TREE] = nodes, self._grower.nodes[nodes, TREE]
-        jobs[:, kernels.FIRST :] = lists.spans
-        return jobs, lists.features
-
     async def _search(self, filled: Array, moves: Array, nodes: Array) -> Array:
-        grower, traits, jobs = self._grower, self._bins.traits, self._jobs(nodes)
+        grower, traits, jobs = self._grower, self._bins.traits, self._grower.lists(nodes)
         places = self._homes[nodes] if len(moves) else np.arange(len(nodes))
         sizes = (grower.splits.shape[1], self._bins.most_bins)
-        request = _Request(moves, places, *jobs, grower.sums[nodes], grower.terms.rules, *sizes)
-        filling = jobs if filled is nodes else self._jobs(filled)
+        request = _Request(
+            moves, places, *jobs, grower.sums.take(nodes, 0), grower.terms.rules, *sizes
+        )
+        filling = jobs if filled is nodes else grower.lists(filled)
         if self._team.alone:
             self._fill(*filling, self._own.values)
             return find_splits(self._own, traits, *request)
@@ -245,7 +241,7 @@ class HistogramSearch:
         rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
         self._visit(
             lambda _, *placed: kernels.fill_and_scan(
-                *self._jobs(nodes), *self._rows(*placed), *self._rooms[0], *rest
+                *grower.lists(nodes), *self._rows(*placed), *self._rooms[0], *rest
             )
         )
         return found

@@ -26,7 +26,7 @@ class TreeJob:
         self.targets, self.training, self.held_out, self._vocabulary = loaded
         self.earlier: dict[str, Any] = arguments["initial"] or {}
         self.features = Features(worker.schema)
-        self._seed = chance.derived(worker.seed, chance.TREES)
+        self._seed = chance.derived(worker.seed, chance.TREES)[0]
 
     async def prepare(self, plan: Plan) -> None:
         worker, own = self.worker, self.training
@@ -56,9 +56,9 @@ class TreeJob:
         )
         self._grower = Grower(shape, self._width)
 
-    def seeds(self, trees: Any) -> I64:
-        """For the trees of these numbers, counted from after those of an initial model."""
-        return chance.derived(self._seed, np.add(trees, self.earlier.get("trees", 0)))
+    def seeds(self, first: int, count: int = 1) -> I64:
+        """For so many trees, counted from after those of an initial model."""
+        return chance.derived(self._seed, first + self.earlier.get("trees", 0), count)
 
     async def grow(self, terms: Terms, seeds: I64, every_row: bool) -> Grower:
         self._grower.begin(terms, seeds)

@@ -14,6 +14,8 @@ from aangel.base.kernel import helper, kernel
 TREE, PARENT, DEPTH, SEED, TRIED, TO_TRY, LEFT = range(7)
 """A node has tried `TRIED` features of its own shuffle, and goes on to `TO_TRY`. Its right child
 follows `LEFT`, which is 0 in a leaf."""
+NODE, FIRST, STOP = range(1, 4)
+"""A job is a `TREE`, a node of it, and the span of a list that has the features which it tries."""
 
 
 @helper
@@ -87,3 +89,14 @@ def add_children(
         for word in range(sums.shape[1]):
             sums[left, word] = splits[parent, LEFT_SUM + word]
             sums[left + 1, word] = sums[parent, word] - sums[left, word]
+
+
+@kernel
+def list_jobs(
+    wanted: I64, nodes: I64Matrix, spans: I64Matrix, by_node: bool, jobs: I64Matrix
+) -> None:
+    """`spans` has one for each tree, or for each wanted node."""
+    for at in range(len(wanted)):
+        job, tree = jobs[at], nodes[wanted[at], TREE]
+        span = spans[at if by_node else tree]
+        job[TREE], job[NODE], job[FIRST], job[STOP] = tree, wanted[at], span[0], span[1]

@@ -17,6 +17,7 @@ from aangel.algos.trees.shards import Shard, binned, shard_of
 from aangel.algos.trees.team import FEATURES, ROWS, TREES, Search, Team
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
+from aangel.base.keymap import KeyMap
 from aangel.data.picking import chosen_rows, joined
 from aangel.data.rows import Rows
 from aangel.program import NumberedRows, Stored, Worker
@@ -80,8 +81,7 @@ class Preparation:
         sample = await self._sample(
             size if len(self._features.categorical) or not by_columns else 0
         )
-        keys = sample.ids[self._features.category_places(sample)].astype(np.uint64)
-        self._categories = await Categories.of_sample(worker, keys)
+        self._categories = await Categories.of_sample(worker, self._features.category_keys(sample))
         if by_columns:
             bins, search = await self._columns(team, plan, entries)
         else:
@@ -96,6 +96,8 @@ class Preparation:
 
         def choose() -> Rows:
             blocks = self._blocks.skim() if size else ()
+            if size >= self._rows:
+                return joined([rows for rows, _ in blocks])
             return joined(
                 [
                     chosen_rows(rows, chance.drawn_rows(seed, numbers, limits) > 0)
@@ -108,9 +110,10 @@ class Preparation:
     async def _is_wide(self, glimpse: Rows) -> bool:
         def distinct() -> Array:
             rows = self._features.numbered(glimpse, np.ones_like)
-            present = rows.ids[rows.values != 0] if len(rows.values) else rows.ids
+            present = KeyMap()
+            present.add(rows.ids[rows.values != 0] if len(rows.values) else rows.ids)
             dense = self._features.dense_keys(rows.dense.shape[1])[rows.dense.any(axis=0)]
-            return np.union1d(np.unique(present)[:_WIDE].astype(np.uint64), dense)
+            return np.union1d(present.keys[:_WIDE].astype(np.uint64), dense)
 
         lanes = await self._worker.gather(await self._worker.compute(distinct))
         return len(np.unique(np.concatenate(lanes))) >= _WIDE

@@ -1,5 +1,6 @@
 """Binned rows, and the order that keeps each node's rows together."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -229,17 +230,19 @@ class Placement:
     def __init__(self, first: int, height: int, most_bins: int) -> None:
         self.rows, self._marks = slice(first, first + height), np.zeros(most_bins, np.uint8)
         self._all, self._scratch = np.arange(height, dtype=np.uint32), Scratch()
+        self.spans = np.empty((0, 2), np.int64)
+        """Of each node's rows in `order`."""
 
     def begin(self, words: Array, every_row: bool) -> None:
         """Without `every_row`, those that add nothing to a tree get no place in it."""
         roots = [
             self._all if every_row else np.flatnonzero(own[self.rows, -1] != 0) for own in words
         ]
-        ends = np.cumsum([*map(len, roots)])
+        ends = [*itertools.accumulate(map(len, roots), initial=0)]
         self.order: U32 = self._scratch("order", 2 * ends[-1], np.uint32)
         np.concatenate(roots, out=self.order[: ends[-1]], casting="unsafe")
-        self.spans = np.stack([np.append(0, ends[:-1]), ends], axis=1)
-        """Of each node's rows in `order`."""
+        self.spans = grown(self.spans, len(roots))
+        self.spans[: len(roots)] = [*itertools.pairwise(ends)]
 
     def split(self, shard: Shard, traits: Array, grower: Grower, parents: I64) -> None:
         self.spans = grown(self.spans, grower.count)
