@@ -85,6 +85,42 @@ def test_lloyd_agrees_with_sklearn_from_the_same_start(form, threads, monkeypatc
     assert (ours.predict(x) == ours.labels_).all()
 
 
+def with_a_rare_feature(x):
+    """Some blocks and centres have it, and others do not."""
+    return np.column_stack([x, np.eye(len(x), 40, dtype=np.float32)])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x,
+        lambda x: x * 1e-16,
+        lambda x: x * 1e15,
+        lambda x: x * np.geomspace(1e-3, 1e4, 37),
+        lambda x: x * np.geomspace(1e-6, 1e6, 3000)[:, None],
+        lambda x: x + 1000 * (np.arange(3000) % 2)[:, None],
+        lambda x: np.sign(x),
+        with_a_rare_feature,
+    ],
+    ids=["plain", "tiny", "huge", "by column", "by row", "far apart", "ties", "sparse"],
+)
+@pytest.mark.parametrize("options", [{}, {"batch_size": 1500}], ids=["Lloyd", "mini-batches"])
+def test_sketches_change_no_result(change, options, monkeypatch):
+    x = change(np.random.default_rng(5).normal(size=(3000, 37))).astype(np.float32)
+    monkeypatch.setattr("aangel.algos.kmeans.panels._BUDGET_BYTES", 10 * 64 * x.shape[1])
+    settings = {"n_clusters": 300, "max_iter": 6, "tol": 0, "threads": 2, **options}
+    sketched = aangel.KMeans(**settings).fit(x)
+    assert sketched.model_._prepared.whole._sketches is None
+    found, distances = sketched.predict(x[100:]), sketched.transform(x[100:])
+    assert sketched.model_._prepared.whole._sketches is not None
+    assert (distances[np.arange(2900), found] == distances.min(axis=1)).all()
+    monkeypatch.setattr("aangel.algos.kmeans.sketches._LEAST_ROWS", np.inf)
+    measured = aangel.KMeans(**settings).fit(x)
+    assert (sketched.cluster_centers_ == measured.cluster_centers_).all()
+    assert (sketched.labels_ == measured.labels_).all()
+    assert (found == measured.predict(x[100:])).all()
+
+
 def test_seeding_is_as_good_as_sklearns_and_finds_tiny_far_clusters():
     random = np.random.default_rng(1)
     x = np.vstack([random.normal(size=(5000, 8)), 500 * np.eye(8)]).astype(np.float32)

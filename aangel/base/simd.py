@@ -13,6 +13,8 @@ from aangel.base.arrays import Array
 
 WIDTH = 16
 Vector = Any
+Wholes = Any
+"""Sixteen int32."""
 _LINE_BYTES = 64
 
 
@@ -78,6 +80,11 @@ def least(vector: Vector) -> Any:
     return vector.min()
 
 
+def least_of_each(eight: tuple[Vector, ...]) -> Vector:
+    """The `least` of each, twice over. That takes a third of the instructions of eight calls."""
+    return np.tile(np.min(eight, axis=1), 2)
+
+
 def running_sums(vector: Vector) -> Vector:
     return vector.cumsum()
 
@@ -85,3 +92,19 @@ def running_sums(vector: Vector) -> Vector:
 def at_most(vector: Vector, other: Vector) -> Any:
     """A uint64 whose bit i says whether `vector[i] <= other[i]`."""
     return np.uint64(np.packbits(vector <= other, bitorder="little").view(np.uint16)[0])
+
+
+def no_products() -> Wholes:
+    return np.zeros(WIDTH, np.int32)
+
+
+def add_pair_products(
+    total: Wholes, pairs: Array, place: Any, other: Array, other_place: Any
+) -> Wholes:
+    """Adds the dot product of each of sixteen pairs of int16 with one other pair."""
+    sixteen = pairs.ravel()[place : place + 2 * WIDTH].reshape(WIDTH, 2).astype(np.int32)
+    return total + sixteen @ other.ravel()[other_place : other_place + 2]
+
+
+def as_floats(wholes: Wholes) -> Vector:
+    return wholes.astype(np.float32)

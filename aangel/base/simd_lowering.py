@@ -1,5 +1,7 @@
 """The LLVM behind `simd`. Only the compiler imports this."""
 
+import functools
+import itertools
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,21 +15,22 @@ from aangel.base import simd
 from aangel.base.lowering import INT, WORD, lowers, repeated
 from aangel.base.simd import WIDTH
 
-FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+FLOATS, INTS = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(INT, WIDTH)
 
 
 class VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Vector")
+    def __init__(self, lowered: Any) -> None:
+        self.lowered = lowered
+        super().__init__(f"Vector({lowered.element})")
 
 
 @register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, FLOATS)
+        super().__init__(manager, kind, kind.lowered)
 
 
-VECTOR = VectorType()
+VECTOR, WHOLES = VectorType(FLOATS), VectorType(INTS)
 
 
 def _arithmetic(function: Callable[[Any, Any], Any], instruction: str) -> None:
@@ -116,12 +119,26 @@ def _total(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return _folded(builder, arguments[0], builder.fadd)
 
 
+def _lesser(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", one, other), one, other)
+
+
 @lowers(simd.least, types.float32)
 def _least(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    def lesser(one: Any, other: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", one, other), one, other)
+    return _folded(builder, arguments[0], functools.partial(_lesser, builder))
 
-    return _folded(builder, arguments[0], lesser)
+
+@lowers(simd.least_of_each, VECTOR)
+def _least_of_each(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Each round packs two vectors into one, and halves the run that each of the eight has."""
+    vectors, half = cgutils.unpack_tuple(builder, arguments[0]), WIDTH
+    while half := half // 2:
+        sides = [[at for at in range(2 * WIDTH) if at & half == side] for side in (0, half)]
+        vectors = [
+            _lesser(builder, *(_shuffled(builder, pair[0], pair[-1], side) for side in sides))
+            for pair in itertools.batched(vectors, 2, strict=False)
+        ]
+    return vectors[0]
 
 
 @lowers(simd.running_sums, VECTOR)
@@ -137,3 +154,29 @@ def _running_sums(context: Any, builder: Any, signature: Any, arguments: Any) ->
 def _at_most(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     bits = builder.bitcast(builder.fcmp_ordered("<=", *arguments), ir.IntType(WIDTH))
     return builder.zext(bits, WORD)
+
+
+@lowers(simd.no_products, WHOLES)
+def _no_products(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return INTS(None)
+
+
+@lowers(simd.add_pair_products, WHOLES)
+def _add_pair_products(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """In the form that LLVM knows as one instruction of x86."""
+    narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * WIDTH) for bits in (16, 32))
+    pairs = builder.load(
+        _address(context, builder, signature.args[1:], arguments[1:], narrow), align=2
+    )
+    other = builder.load(
+        _address(context, builder, signature.args[3:], arguments[3:], INT), align=2
+    )
+    others = builder.bitcast(repeated(builder, other, WIDTH), narrow)
+    products = builder.mul(builder.sext(pairs, wide), builder.sext(others, wide))
+    halves = (_shuffled(builder, products, products, range(at, 2 * WIDTH, 2)) for at in range(2))
+    return builder.add(arguments[0], builder.add(*halves))
+
+
+@lowers(simd.as_floats, VECTOR)
+def _as_floats(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.sitofp(arguments[0], FLOATS)

@@ -8,15 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos.kmeans.sketches import TOGETHER, prefetch_ahead, sketch, tighten
 from aangel.base import simd
-from aangel.base.arrays import F32, F64, I32, I64, U32, Bytes, F32Matrix, F64Matrix
+from aangel.base.arrays import F32, F64, I32, I64, U32, Bytes, F32Matrix, F64Matrix, I16Matrix
 from aangel.base.intrinsics import prefetch, trailing_zeros
 from aangel.base.kernel import helper, kernel
 from aangel.base.simd import WIDTH, Vector
 
 CHUNK = 512
 """Rows that stay in the cache while each group goes by."""
-_TOGETHER, _AHEAD = 8, 24
+_AHEAD = 24
 ROUNDING = 1e-5
 """Bounds allow this much, relative to the terms of a distance, so that they change no result."""
 
@@ -43,12 +44,17 @@ def _store_four(found: F32, a: Vector, b: Vector, c: Vector, d: Vector) -> None:
 
 
 @helper
+def _pad(listed: U32, count: int) -> None:
+    for at in range(count, count + TOGETHER if count else 0):
+        listed[at] = listed[0]
+
+
+@helper
 def _measure(points: Any, listed: U32, count: int, group: F32, norms: Vector, found: F32) -> None:
     """Leaves a vector of squared distances in `found` for each listed row."""
     dense, starts, columns, values, squares = points
-    for at in range(count, count + _TOGETHER if count else 0):
-        listed[at] = listed[0]
-    for first in range(0, count, _TOGETHER):
+    _pad(listed, count)
+    for first in range(0, count, TOGETHER):
         rows = listed[first:]
         one, two, three, four = dense[rows[0]], dense[rows[1]], dense[rows[2]], dense[rows[3]]
         five, six, seven, eight = dense[rows[4]], dense[rows[5]], dense[rows[6]], dense[rows[7]]
@@ -103,6 +109,24 @@ def _root(distance: Any, sparse_square: Any, side: int) -> Any:
     return np.float32(math.sqrt(max(distance + slack, np.float32(0))))
 
 
+@helper
+def _list_near(
+    bounds: F32, bounded: bool, drift: float, reach: F32, first: int, listed: U32
+) -> int:
+    """Lower a chunk's bounds for one group, and list the rows that have it within reach."""
+    count = 0
+    for some in range(0, len(reach), WIDTH):
+        wanted = np.uint64((1 << min(WIDTH, len(reach) - some)) - 1)
+        if bounded:
+            lowered = simd.load(bounds, some) - simd.splat(drift)
+            simd.store(bounds, some, lowered)
+            wanted &= simd.at_most(lowered, simd.load(reach, some))
+        while wanted:
+            listed[np.uint64(count)], count = first + some + trailing_zeros(wanted), count + 1
+            wanted &= wanted - np.uint64(1)
+    return count
+
+
 @kernel
 def assign(
     dense: F32Matrix,
@@ -120,32 +144,42 @@ def assign(
     reach: F32,
     nearest: I32,
     best: F32,
+    row_cells: I16Matrix,
+    row_terms: F32Matrix,
+    group_cells: I16Matrix,
+    group_terms: F32Matrix,
 ) -> None:
     """Improve each row's `nearest` centre and `best` squared distance.
 
-    `bounds`, if any, are below a row's distances to each group before it drifted, and `reach` is
-    above its distance to some centre. A group out of reach is skipped (Ding et al., 2015).
+    `bounds` are below a row's distances to each group before it drifted, and `reach` is above its
+    distance to some centre. A group out of reach is skipped (Ding et al., 2015). With no `drifts`,
+    any `bounds` are only room for those of a chunk.
+
+    The last four are room for a chunk's `Sketches`, and those of the groups, if there are any.
     """
-    points = (dense, starts, columns, values, squares)
+    points, sketched = (dense, starts, columns, values, squares), len(group_cells) > 0
+    sketches = (row_cells, row_terms), (group_cells, group_terms)
     for first in range(0, len(squares), CHUNK):
-        stop = min(first + CHUNK, len(squares))
+        rows, kept = slice(first, min(first + CHUNK, len(squares))), len(drifts) > 0
+        own_reach, start = reach[rows], first if kept else 0
+        if sketched:
+            sketch(dense[rows], squares[rows], row_cells, row_terms)
+            for group in range(len(panel)):
+                own_bounds, drift = bounds[group][start:], drifts[group] if kept else 0.0
+                count = _list_near(own_bounds, kept, drift, own_reach, 0, listed)
+                _pad(listed, count)
+                tighten(sketches, group, listed[:count], found, own_bounds, own_reach)
         for group in range(len(panel)):
-            count = 0
-            for some in range(first, stop, WIDTH):
-                wanted = np.uint64((1 << min(WIDTH, stop - some)) - 1)
-                if len(bounds):
-                    lowered = simd.load(bounds[group], some) - simd.splat(drifts[group])
-                    simd.store(bounds[group], some, lowered)
-                    wanted &= simd.at_most(lowered, simd.load(reach, some))
-                while wanted:
-                    listed[np.uint64(count)], count = some + trailing_zeros(wanted), count + 1
-                    wanted &= wanted - np.uint64(1)
+            drift = drifts[group] if kept and not sketched else 0.0
+            count = _list_near(
+                bounds[group][start:], kept or sketched, drift, own_reach, first, listed
+            )
             _measure(points, listed, count, panel[group], simd.load(norms, WIDTH * group), found)
             # Listing the rows that improve leaves no branch to guess behind a long computation.
             better, improved = 0, listed[CHUNK + WIDTH :]
             for at in range(count):
                 own, least = listed[at], simd.least(simd.load(found, WIDTH * at))
-                if len(bounds):
+                if kept:
                     bounds[group, own] = _root(least, squares[own], -1)
                 improved[np.uint64(better)] = at
                 better += least < best[own]
@@ -178,6 +212,7 @@ def add_up(
 ) -> None:
     """For the centres of one panel. Dense sums are by centre, and sparse ones by feature."""
     for row in range(len(nearest)):
+        prefetch_ahead(dense, row)
         centre, weight = np.uint64(nearest[row] - first_centre), weights[row]
         if centre < np.uint64(len(dense_sums)):
             sums, own = dense_sums[centre], dense[row]

@@ -8,11 +8,12 @@ import numpy as np
 
 from aangel.algos.kmeans import kernels
 from aangel.algos.kmeans.points import Points
+from aangel.algos.kmeans.sketches import NO_SKETCHES, Sketches, sketches_pay
 from aangel.base.arrays import F32, Array
 from aangel.base.simd import WIDTH, aligned_zeros, padded
 
 _BUDGET_BYTES = 1 << 23
-_NO_BOUNDS = np.empty((0, 0), np.float32)
+_NO_DRIFTS, _NO_BOUNDS = np.empty(0, np.float32), np.empty((0, 0), np.float32)
 
 
 def panel_width(centres: int, features: int) -> int:
@@ -40,6 +41,7 @@ class Panel:
         self._cells = aligned_zeros(width // WIDTH, features, WIDTH)
         self._norms = np.full(width, np.inf, np.float32)
         """Infinite where there is no centre."""
+        self._sketches: Sketches | None = None
 
     def fill(self, first: int, by_feature: Array, norms: Array) -> None:
         self._cells[:] = by_feature.reshape(len(by_feature), len(self._cells), WIDTH).swapaxes(0, 1)
@@ -70,10 +72,13 @@ class Panel:
     def assign(self, points: Points, nearest: Nearest, drifts: F32 | None = None) -> None:
         """With how far each centre has drifted, the bounds are used."""
         own = slice(self.first // WIDTH, (self.first + self.width) // WIDTH)
-        bounded: Any = (self._norms, _NO_BOUNDS)
+        sketched = self._sketches_for(points)
+        bounded: Any = (_NO_DRIFTS, _NO_BOUNDS)
         if drifts is not None:
             bounded = (drifts.reshape(-1, WIDTH)[own].max(axis=1), nearest.bounds[own])
-        state = (nearest.reach, nearest.centres, nearest.distances)
+        elif len(sketched[0]):
+            bounded = (_NO_DRIFTS, np.empty((len(self._cells), kernels.CHUNK), np.float32))
+        state = (nearest.reach, nearest.centres, nearest.distances, *sketched)
         kernels.assign(*self._arguments(points), self.first, *bounded, *state)  # type: ignore[call-arg]
 
     def finder(self, means: F32) -> Callable[[Array], int | None]:
@@ -86,8 +91,8 @@ class Panel:
         row = np.empty((1, len(means)), np.float32)
         point, nearest = Points(row, *nothing, np.zeros(1, np.float32), np.ones(1)), Nearest(1)
         centres, distances = nearest.centres, nearest.distances
-        state = (self.first, self._norms, _NO_BOUNDS, nearest.reach, centres, distances)
-        arguments: Any = (*self._arguments(point), *state)
+        state = (self.first, _NO_DRIFTS, _NO_BOUNDS, nearest.reach, centres, distances)
+        arguments: Any = (*self._arguments(point), *state, *NO_SKETCHES, *NO_SKETCHES)
 
         def find(values: Array) -> int | None:
             np.subtract(values, means, row)
@@ -103,8 +108,17 @@ class Panel:
         cells = self._cells.reshape(len(self._cells), self._cells[0].size)
         return (*points[:5], cells, self._norms, *scratch)
 
+    def _sketches_for(self, points: Points) -> Any:
+        """Room for those of a chunk of rows, and those of the centres."""
+        if not sketches_pay(points, len(self._cells)):
+            return *NO_SKETCHES, *NO_SKETCHES
+        features = points.dense.shape[1]
+        if self._sketches is None:
+            self._sketches = Sketches.of_groups(self._cells[:, :features], self._norms)
+        return *Sketches.room(kernels.CHUNK, features), *self._sketches
+
     def _place(self, first: int, norms: Array) -> None:
-        self.first = first
+        self.first, self._sketches = first, None
         self._norms[: len(norms)], self._norms[len(norms) :] = norms, np.inf
 
     def _scatter(self, centres: Points, values: Array) -> None:
