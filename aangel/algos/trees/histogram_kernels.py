@@ -46,20 +46,24 @@ def _fill_by_row(
     columns: U32,
     offsets: U32,
     terms: RowWords,
+    in_order: bool,
 ) -> None:
-    """Four rows at a time, which share the look-up of each column."""
-    width = terms[1]
+    """Four rows at a time, which share the look-up of each column. Those `in_order` need none."""
+    width, first_column = terms[1], np.uint64(columns[0])
     for first in range(span[0], span[1], 4):
-        for coming in rows[first + _AHEAD : first + _AHEAD + 4]:
+        for place in range(4):
+            coming = rows[np.uint64(min(first + _AHEAD, len(rows) - 4) + place)]
             prefetch(by_row, coming)
             prefetch(terms[0], coming)
-        a, b, c, d = rows[first], rows[first + 1], rows[first + 2], rows[first + 3]
+        a, b = rows[np.uint64(first)], rows[np.uint64(first + 1)]
+        c, d = rows[np.uint64(first + 2)], rows[np.uint64(first + 3)]
         of_a = _terms_of(terms, a)
         of_b = _terms_of(terms, b)
         of_c = _terms_of(terms, c)
         of_d = _terms_of(terms, d)
         for place in range(len(columns)):
-            column, offset = columns[place], np.uint64(offsets[place])
+            column = first_column + np.uint64(place) if in_order else columns[place]
+            offset = np.uint64(offsets[place])
             add_terms(cells, offset + by_row[a, column], of_a, width)
             add_terms(cells, offset + by_row[b, column], of_b, width)
             add_terms(cells, offset + by_row[c, column], of_c, width)
@@ -70,10 +74,11 @@ def _fill_by_row(
 def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, room: Any) -> None:
     by_row, by_column, starts, entries, presence, traits = shard
     columns, offsets, wanted = room
-    dense, sought, width = 0, np.uint64(0), terms[1]
+    dense, sought, width, in_order = 0, np.uint64(0), terms[1], True
     for feature in features:
         column, offset = traits[feature, COLUMN], traits[feature, OFFSET]
         columns[dense], offsets[dense] = column, offset
+        in_order &= (column == dense) | (column < 0)
         dense += (column >= 0) & (traits[feature, BINS] <= BYTE_BINS)
         sought |= np.uint64(column < 0) << np.uint64(feature & 63)
         if traits[feature, BINS] > BYTE_BINS and column >= 0:
@@ -87,15 +92,12 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
     for first in range(0, done, ROWS_AT_ONCE):
         for turn in range(turns):
             own = slice(dense * turn // turns, dense * (turn + 1) // turns)
-            _fill_by_row(
-                cells,
-                rows,
-                (first, min(first + ROWS_AT_ONCE, done)),
-                by_row,
-                columns[own],
-                offsets[own],
-                terms,
-            )
+            span = (first, min(first + ROWS_AT_ONCE, done))
+            task = (cells, rows, span, by_row, columns[own], offsets[own], terms)
+            if in_order:  # Constants give each a loop of its own.
+                _fill_by_row(*task, True)
+            else:
+                _fill_by_row(*task, False)
     for place in range(dense):
         bins, offset = by_column[columns[place]], np.uint64(offsets[place])
         for row in rows[done:]:
