@@ -140,6 +140,19 @@ def test_the_sieve_keeps_each_rare_column_that_histograms_choose(
     assert [each.tobytes() for each in by_rows] == [each.tobytes() for each in by_features]
 
 
+def test_the_sieve_keeps_rare_columns_of_categories(monkeypatch):
+    monkeypatch.setattr("aangel.algos.trees.column_scan._LEAST_RARE_SHARE", 0)
+    monkeypatch.setattr("aangel.algos.trees.column_scan._RARE_ONE_IN", 1)  # So all are rare.
+    random = np.random.default_rng(8)
+    codes = random.integers(12, size=(3000, 6))
+    y = random.normal(size=(6, 12))[np.arange(6), codes].sum(axis=1) + random.normal(size=3000)
+    table = pd.DataFrame(codes, columns=list("abcdef")).astype("category")
+    models = (aangel.GBDTRegressor(n_estimators=5, divide=each) for each in DIVISIONS)
+    by_rows, by_features = (each.fit(table, y).model_.trees_ for each in models)
+    assert by_features.category_counts.max() > 1
+    assert [each.tobytes() for each in by_rows] == [each.tobytes() for each in by_features]
+
+
 @pytest.mark.parametrize("divide", DIVISIONS)
 @pytest.mark.parametrize("task", ["regression", "classification"])
 def test_boosting_agrees_with_xgboost(divide, task):

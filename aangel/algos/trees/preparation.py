@@ -159,7 +159,7 @@ class Preparation:
             await groups.replace(
                 place, await worker.compute(functools.partial(Group.of, *group), bins)
             )
-        return bins, ColumnSearch(team, bins, groups, plan.width, self._rows)
+        return bins, await worker.compute(ColumnSearch, team, bins, groups, plan.width, self._rows)
 
     async def _histograms(self, team: Team, plan: Plan, sample: Rows) -> tuple[Bins, Search]:
         worker = self._worker
