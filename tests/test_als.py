@@ -73,7 +73,6 @@ def test_implicit_factors_solve_the_papers_equations(counts, confidence, threads
 def test_small_groups_of_rows_give_the_same_factors(counts, monkeypatch):
     whole = aangel.ALS(implicit=True, factors=5, regularization=1, threads=2).fit(counts)
     monkeypatch.setattr("aangel.algos.als.ratings._ENTRIES_PER_GROUP", 20)
-    monkeypatch.setattr("aangel.algos.als.ratings._PULLED_CELLS_PER_ENTRY", 16)
     grouped = aangel.ALS(**whole.get_params()).fit(counts)
     assert grouped.user_factors_ == pytest.approx(whole.user_factors_, abs=1e-3)
     assert grouped.item_factors_ == pytest.approx(whole.item_factors_, abs=1e-3)

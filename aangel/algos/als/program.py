@@ -34,7 +34,9 @@ async def train(worker: Worker, arguments: dict[str, Any]) -> dict[str, Any]:
     survey = await Survey.of(worker, read, valued, blanks)
     objective = survey.objective(options, arguments["initial"])
     rearrangement = Rearrangement(worker, read, survey.ratings, valued, arguments["order"])
-    job = Factorisation(worker, objective, await rearrangement.sides(objective))
+    job = Factorisation(
+        worker, objective, [await rearrangement.by(side, objective) for side in SIDES]
+    )
     del read, rearrangement
     facts = await job.start(survey)
     worker.keep("progress", job, "gram", "records")

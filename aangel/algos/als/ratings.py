@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aangel.algos.als.objective import ITEMS, SIDE_NAMES, USERS, Objective
+from aangel.algos.als.objective import SIDE_NAMES, Objective
 from aangel.base.arrays import F32, I64, U32, Array
 from aangel.base.errors import InputError
 from aangel.base.kernel import kernel
@@ -16,7 +16,6 @@ from aangel.data.rows import NO_WEIGHTS
 from aangel.program import Block, Index, NumberedRows, Stored, Worker, by_key, regrouped
 
 _ENTRIES_PER_PART, _ENTRIES_PER_GROUP = 1 << 20, 5 << 20
-_PULLED_CELLS_PER_ENTRY = 4
 
 
 class Ratings(NamedTuple):
@@ -51,22 +50,15 @@ class Rearrangement:
         self._order = order
         self._worker, self._read, self._entries, self._valued = worker, read, entries, valued
 
-    async def sides(self, objective: Objective) -> list[Stored[Ratings]]:
+    async def by(self, side: int, objective: Objective) -> Stored[Ratings]:
         """A collective."""
-        by_user = await self._by(USERS, objective, _ENTRIES_PER_GROUP)
-        users = await self._worker.reduce(sum(len(each.own) for each in by_user.skim()))
-        # A group of items pulls most users' rows, so their number must not grow with the users.
-        size = max(_ENTRIES_PER_GROUP, users * objective.width // _PULLED_CELLS_PER_ENTRY)
-        return [by_user, await self._by(ITEMS, objective, size)]
-
-    async def _by(self, side: int, objective: Objective, group_entries: int) -> Stored[Ratings]:
         worker, count = self._worker, len(self._read)
         step = max(1, count * worker.lanes * _ENTRIES_PER_PART // self._entries)
         parts = (
             functools.partial(self._cut, side, slice(at, at + step)) for at in range(0, count, step)
         )
         blocks: Stored[Ratings] = worker.stored()
-        groups = 1 + self._entries // (worker.lanes * group_entries)
+        groups = 1 + self._entries // (worker.lanes * _ENTRIES_PER_GROUP)
         async for received in regrouped(worker, parts, groups):
             await blocks.append(await worker.compute(self._ratings, side, objective, received))
         return blocks
