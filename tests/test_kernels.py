@@ -51,6 +51,15 @@ def test_the_cache_notices_an_edited_callee_and_a_damaged_file(tmp_path):
     assert call() == ("8.5 False", True)
 
 
+def test_a_kernel_may_have_the_name_of_a_function_that_it_calls(tmp_path):
+    source = KERNEL.replace("scaled_first", "tanh").replace("values[0]", "math.tanh(values[0])")
+    (tmp_path / "caller.py").write_text(f"import math\n{source}")
+    (tmp_path / "callee.py").write_text(CALLEE.format(1))
+    words = [sys.executable, "-c", CALL.replace("scaled_first", "tanh")]
+    printed, _ = run(words, tmp_path, AANGEL_CACHE=str(tmp_path / "cache"))
+    assert float(printed.split()[0]) == pytest.approx(np.tanh(2) + 0.5)
+
+
 def test_an_object_file_is_made_once(tmp_path):
     path, made = tmp_path / "module.o", []
 

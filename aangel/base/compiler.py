@@ -27,7 +27,7 @@ SCALARS = {int: types.int64, float: types.float64, bool: types.boolean, None: ty
 
 def compile_kernel(kernel: Kernel) -> Any:
     """A module that exports only the kernel's entry."""
-    name, function = kernel.function.__name__, numba.njit(**FLAGS)(kernel.function)
+    name, function = kernel.symbol, numba.njit(**FLAGS)(kernel.function)
     for parameters in kernel.variants:
         function.compile(SCALARS[kernel.result](*map(_numba_type, parameters)))
     variants = list(function.overloads.values())

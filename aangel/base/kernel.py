@@ -48,6 +48,8 @@ _builtin = ctypes.PYFUNCTYPE(
 class Kernel:
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
+        self.symbol = f"kernel.{function.__name__}"
+        """No library has this name, as one may have `tanh`."""
         signature = inspect.signature(function)
         self.result = signature.return_annotation
         self.parameters = [
@@ -73,8 +75,7 @@ class Kernel:
         ]
 
     def bind(self, address_of: Callable[[str], int]) -> None:
-        name = self.function.__name__
-        self._method = _Method(name.encode(), address_of(name), _FAST_CALL)
+        self._method = _Method(self.symbol.encode(), address_of(self.symbol), _FAST_CALL)
         self._entry, self.linked = _builtin(self._method, np.ndarray, None), True
 
     def _link_and_enter(self, *arguments: Any) -> Any:
