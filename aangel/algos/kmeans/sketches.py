@@ -149,7 +149,8 @@ def _least_squares(rows: Any, listed: U32, centres: Any, group: int, found: F32)
 def tighten(sketches: Any, group: int, listed: U32, found: F32, bounds: F32, reach: F32) -> None:
     """Replace the listed rows' bounds for this group, and shorten their reach.
 
-    A centre's square is within twice the row's and twice their distance, which gives the latter.
+    The reach needs a bound from above. As |c|² ≤ 2 |x|² + 2 d², the error in d² is at most
+    the share of 6 |x|² + 4 d².
     """
     rows, centres = sketches
     _least_squares(rows, listed, centres, group, found)
