@@ -100,6 +100,8 @@ def assert_usual(data, expected, **options):
     "make",
     [
         pl.from_pandas,
+        lambda frame: pl.from_pandas(frame).cast({"city": pl.Categorical}),
+        lambda frame: pl.from_pandas(frame).cast({"city": pl.Enum([*{*frame.city.dropna()}])}),
         pa.Table.from_pandas,
         lambda frame: frame.to_dict("records"),
         lambda frame: frame.astype({"city": "category", "views": "Int64", "member": "boolean"}),
@@ -228,6 +230,82 @@ def test_a_vector_of_ones_beside_other_columns(algorithm, beside):
     ones = [{"type": 0, "size": 2, "indices": [each], "values": [1.0]} for each in y.tolist()]
     table = pa.table({"other": other.get(beside, noise), "one_hot": ones, "label": y})
     assert (Training(algorithm, table).wait().predict(table) == y).all()
+
+
+@pytest.mark.parametrize("rows", [200, 3000], ids=["long dictionaries", "short ones"])
+def test_chunks_whose_dictionaries_do_not_fit_in_one(rows):
+    codes = (np.arange(rows) % 100).astype(np.int8)
+    chunks = [
+        pa.DictionaryArray.from_arrays(codes, [None, *(f"{part}{at}" for at in range(99))])
+        for part in "abc"
+    ]
+    table = pa.table({"site": pa.chunked_array(chunks), "label": np.tile(codes % 2, 3)})
+    plain = table.set_column(0, "site", table["site"].cast(pa.string()))
+    model = fit(table, threads=2)
+    assert (model.predict_proba(table) == fit(plain, threads=2).predict_proba(plain)).all()
+
+
+def test_categories_in_a_file_from_polars(tmp_path, expected):
+    pl.from_pandas(FRAME).cast({"city": pl.Categorical}).write_parquet(tmp_path / "data")
+    assert_usual(tmp_path / "data", expected)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[1, 2, 3], [0.5, 1.5, 2.5], pd.date_range("2025-01-01", periods=3)],
+    ids=["integers", "floats", "dates"],
+)
+def test_a_categorical_of_any_type_stays_one_in_parquet(tmp_path, cells):
+    frame = pd.DataFrame({"c": pd.Categorical([*cells] * 100), "label": [0, 1, 0] * 100})
+    frame.to_parquet(tmp_path / "data")
+    model = fit(tmp_path / "data")
+    assert (model.predict(frame) == frame.label).all()
+    assert (model.predict_proba(frame) == fit(frame).predict_proba(frame)).all()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pd.cut([1, 5, 9, np.nan], [0, 3, 6, 10]),
+        pd.cut([1, 5, 9, np.nan], [0, 3, 6, 10]).astype("interval"),
+        pd.Categorical(pd.PeriodIndex(["2025-01", "2025-02", "2025-03", None], freq="M")),
+    ],
+    ids=["cut", "intervals", "periods"],
+)
+def test_pandas_spans_are_categories(cells):
+    frame = pd.DataFrame({"c": cells.repeat(50), "label": np.repeat([0, 1, 0, 1], 50)})
+    model = fit(frame)
+    assert f"c={cells[0]}" in model.feature_names_
+    for data in (frame, pa.table(frame), frame[:150], frame[:150].to_dict("records")):
+        assert (model.predict(data) == frame.label[: len(data)]).all()
+
+
+def test_a_type_that_arrow_lacks_is_refused():
+    with pytest.raises(InputError, match="type that Arrow lacks"):
+        fit(pl.DataFrame({"x": pl.Series([1, 2], dtype=pl.Int128), "label": [0, 1]}))
+
+
+@pytest.mark.parametrize("algorithm", ["logistic", "gbdt"])
+def test_null_vectors_are_zeros_even_where_no_other_shows_the_type(tmp_path, algorithm):
+    x = np.random.default_rng(0).normal(size=(300, 2))
+    frame = pd.DataFrame({"v": [*x], "site": ["a", "b"] * 150, "label": (x[:, 0] > 0) * 1})
+    parts = [frame[:0], frame[:20].assign(v=None), frame, frame[:20].assign(v=np.nan)]
+    for number, part in enumerate(parts):
+        part.to_parquet(tmp_path / f"{number}.parquet", index=False)
+    model = Training(algorithm, tmp_path).wait()
+    assert (model.predict(frame) == frame.label).mean() > 0.9
+    dense = {"type": 1, "size": None, "indices": None, "values": [0.0, 0.0]}
+    found = [model.predict_proba([{"v": each, "site": "a"}]) for each in ([0.0, 0.0], None, dense)]
+    assert (found == found[0]).all()
+
+
+def test_fixed_size_lists_keep_their_size():
+    x = np.random.default_rng(0).normal(size=(100, 2))
+    model = fit(pl.DataFrame({"v": x, "label": x[:, 0] > 0}))
+    with pytest.raises(InputError, match="size 2 in training; got 7"):
+        model.predict(pl.DataFrame({"v": np.ones((2, 7))}))
+    with pytest.raises(InputError, match="has 2 columns; got 7"):
+        model.predict(np.ones((2, 7)))
 
 
 def test_dummy_lines(tmp_path):

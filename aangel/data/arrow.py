@@ -3,7 +3,6 @@
 Arrays are read through their buffers, because pyarrow's own conversions import pandas.
 """
 
-import json
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -17,7 +16,7 @@ from aangel.data.schema import BOOLEAN, CATEGORY, DATE, NUMBER, VECTOR
 from aangel.data.table import Cells, Content, Table
 from aangel.data.text import PADDING
 
-_STRING = pa.string()
+_STRING, _LIST = pa.string(), pa.list_(pa.float64())
 _SPARK_VECTOR = ["type", "size", "indices", "values"]
 _FIRST_COMBINING_BYTE = 0xCC
 
@@ -32,30 +31,13 @@ _PADDING = repeated(" " * PADDING, 1)
 
 
 def whole(column: Any) -> Any:
-    """A chunked array as one."""
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    """A chunked array as one. Its chunks' dictionaries may not fit in one."""
+    return column.chunk(0) if column.num_chunks == 1 else decoded(column).combine_chunks()
 
 
-def with_periods_named(table: Any) -> Any:
-    """A table or batch whose pandas periods, which Arrow holds as counts, read as 2025-01."""
-    for place, field in enumerate(table.schema):
-        if frequency := _period_frequency(field):
-            import pandas as pd
-
-            counts = table.column(place).cast(pa.int64()).fill_null(pd.NaT.value).to_numpy()
-            periods = pd.PeriodIndex.from_ordinals(counts, freq=frequency)
-            names = pa.array(periods.astype("string")).cast(_STRING)
-            table = table.set_column(place, field.name, names)
-    return table
-
-
-def _period_frequency(field: Any) -> str | None:
-    """Until pandas has registered its type with Arrow, only the field's metadata shows it."""
-    if getattr(field.type, "extension_name", None) == "pandas.period":
-        return str(field.type.freq)
-    if field.metadata and field.metadata.get(b"ARROW:extension:name") == b"pandas.period":
-        return str(json.loads(field.metadata[b"ARROW:extension:metadata"])["freq"])
-    return None
+def decoded(column: Any) -> Any:
+    """With a dictionary's values in place of its codes."""
+    return column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
 
 
 def declared_kind(kind: Any) -> str | None:
@@ -75,16 +57,19 @@ def likely_kind(kind: Any) -> str:
     return NUMBER if is_number(kind) else DATE if pa.types.is_temporal(kind) else CATEGORY
 
 
-def content_of(table: Table, names: Sequence[str], spelled: Collection[str]) -> Content:
-    """The `spelled` columns are wanted as text, whatever their type."""
+def content_of(
+    table: Table, names: Sequence[str], spelled: Collection[str], listed: Collection[str] = ()
+) -> Content:
+    """The `spelled` columns are wanted as text whatever their type, and the `listed` as vectors."""
     texts, numbers, vectors, booleans, strings = {}, {}, {}, set(), set()
     for name in names:
         column = table.columns[name]
         if name in table.untyped:
             texts[name] = column
             continue
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+        column = decoded(column)
+        if name in listed and column.null_count == len(column):  # Nulls alone have no true type.
+            column = pa.nulls(len(column), _LIST)
         if declared_kind(column.type) == VECTOR and name not in spelled:
             vectors[name] = _vectors(column, name)
             continue
@@ -173,19 +158,22 @@ def _cells(texts: dict[str, Any], height: int) -> Cells:
 
 def _lists(column: Any) -> tuple[Array, Array]:
     """Each list's length, and all their numbers. A null list is empty."""
+    column = column.cast(_LIST) if pa.types.is_null(column.type) else column
     lengths = np.nan_to_num(_numbers(column.value_lengths())).astype(np.int64)
     return lengths, _numbers(column.flatten())
 
 
 def _vectors(column: Any, name: str) -> Rows:
-    """Dense if all are, and equally long. The `labels` have the size of each of Spark's."""
+    """Dense if all are, and equally long. The `labels` have any size that each declares."""
+    sizes = np.empty(0)
     if pa.types.is_fixed_size_list(column.type):
+        sizes = np.full(len(column), float(column.type.list_size))
         column = column.cast(pa.large_list(column.type.value_type))
     fields: dict[str, Any] = {}
     if pa.types.is_struct(column.type):
         fields = dict(zip(_SPARK_VECTOR, column.flatten(), strict=True))
     lengths, values = _lists(fields.get("values", column))
-    is_sparse, indices, sizes = np.zeros(len(lengths), bool), NO_IDS, np.empty(0)
+    is_sparse, indices = np.zeros(len(lengths), bool), NO_IDS
     if fields:
         (listed, indices), is_sparse = _lists(fields["indices"]), _numbers(fields["type"]) == 0
         in_range = 0 <= indices.min(initial=0) <= indices.max(initial=0) < 2**32

@@ -14,6 +14,7 @@ from aangel.base.errors import InputError
 from aangel.base.threads import available_cpus
 from aangel.data.converter import Converter
 from aangel.data.guess import Tables, positional
+from aangel.data.kinds import vector_size
 from aangel.data.matrix import as_matrix, csr_parts, is_sparse, parts_of_mappings, whole_rows
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
@@ -106,8 +107,11 @@ class Feed:
         return self._encoded(converted.rows, converter)
 
     def _map_matrix[R](self, function: Callable[[Rows], R], matrix: Any) -> Iterable[Scored[R]]:
-        if self._width not in (None, matrix.shape[1]):
-            raise InputError(f"the model has {self._width} columns; got {matrix.shape[1]}")
+        schema, width = self._schema, self._width
+        if schema and width is None and len(schema.features) == 1:
+            width = vector_size(schema, schema.features[0].name)
+        if width not in (None, matrix.shape[1]):
+            raise InputError(f"the model has {width} columns; got {matrix.shape[1]}")
         if self._raw_rows:
             return _map_in_batches(function, whole_rows(matrix), self._raw_rows)
         if not is_sparse(matrix):

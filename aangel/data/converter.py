@@ -13,7 +13,7 @@ from aangel.data.cell_kernels import mix_keys
 from aangel.data.cell_values import CellValues, Values
 from aangel.data.dates import unpacked
 from aangel.data.encoding import Encoding, source_name
-from aangel.data.kinds import Evidence, derives, size_note
+from aangel.data.kinds import Evidence, derives, vector_size
 from aangel.data.matrix import narrowed
 from aangel.data.notation import Notation
 from aangel.data.rows import NO_IDS, NO_VALUES, NO_WEIGHTS, NOT_DENSE, Rows, side_by_side
@@ -105,7 +105,7 @@ class Converter:
 
         # Pieces that are searched for a file's notation lack the columns that its folders give.
         names = [name for name in self.names if name in table.columns]
-        return content_of(table, names, self.spelled)
+        return content_of(table, names, self.spelled, self.encoding.vector_keys)
 
     def _dense_columns(self, values: Values, height: int) -> Array:
         columns = np.empty((len(self.encoding.slots), height), np.float32)
@@ -131,7 +131,7 @@ class Converter:
         if evidence:
             place = [column.name for column in self._schema.columns].index(name)
             evidence.largest[place] = np.nan_to_num(sizes).max(initial=0)
-        elif known := int(self._schema.notation.get(size_note(name), 0)):
+        elif known := vector_size(self._schema, name):
             for size in sizes[np.abs(sizes - known) > 0][:1]:
                 raise InputError(
                     f"{name!r} had vectors of size {known:,} in training; got {size:,.0f}"

@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
-from aangel.data.arrow import content_of, is_number, whole, with_periods_named
+from aangel.data.arrow import content_of, decoded, is_number, whole
 from aangel.data.cell_values import parse
+from aangel.data.foreign_types import readable
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.schema import LABEL, NUMBER, WEIGHT, Schema, listed
@@ -40,7 +41,7 @@ class Frame:
         if isinstance(data, SpreadFrame):
             return SpreadFrame(data.table.schema, data._spread, options, name)
         if is_frame(data) or is_mappings(data):
-            return cls(with_periods_named(_table(data)), options, name)
+            return cls(readable(_table(data)), options, name)
         cells = data if isinstance(data, np.ndarray) else np.asarray(data, object)
         numbered = [str(place) for place in range(cells.shape[-1] if cells.ndim else 0)]
         names = [column.name for column in schema.features] if schema else numbered
@@ -165,7 +166,7 @@ class SpreadFrame(Frame):
 def messages_of(tables: Iterable[pa.Table], names: Sequence[str]) -> Iterator[tuple[Array, int]]:
     """Bytes for `Frame.received`, and the rows in them. The columns get these names."""
     for table in _gathered(tables):
-        frame = Frame(table.rename_columns(names), ReadingOptions(), "")
+        frame = Frame(readable(table).rename_columns(names), ReadingOptions(), "")
         for start in range(0, frame.height, frame.piece_rows):
             stop = min(start + frame.piece_rows, frame.height)
             yield frame.message(start, stop), stop - start
@@ -194,14 +195,17 @@ def _table(data: Any) -> pa.Table:
         return pa.table(columns, [str(each) for each in names])
     if not hasattr(data, "__arrow_c_stream__"):
         raise InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
-    return pa.table(data)
+    try:
+        return pa.table(data)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"a column has a type that Arrow lacks; cast it first: {error}") from None
 
 
 def _column(values: Any) -> Any:
     try:
         return pa.array(values, from_pandas=True)
     except pa.ArrowException, OverflowError:
-        # Mixed objects, such as 1545 beside "A7", and pandas' own types, such as periods.
+        # Mixed objects, such as 1545 beside "A7", and some of pandas' own types.
         import pandas as pd
 
         series = pd.Series(values)
@@ -216,7 +220,5 @@ def _unshared(column: Any) -> Any:
         each.dictionary.get_total_buffer_size() <= len(each) for each in column.chunks
     ):
         return column
-    if pa.types.is_dictionary(column.type) or pa.types.is_string_view(column.type):
-        column = column.cast(getattr(column.type, "value_type", column.type))
-        return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column
-    return column
+    column = decoded(column)
+    return column.cast(pa.string()) if pa.types.is_string_view(column.type) else column

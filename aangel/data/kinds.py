@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
     """How many cells are of each class."""
     totals: Array
     largest: Array
-    """Infinite unless all values are counts. For Spark's vectors, their size."""
+    """Infinite unless all values are counts. For vectors, any size that they declare."""
     misfits: Array
     """How many cells did not fit the kind that was guessed."""
 
@@ -88,9 +88,14 @@ def derives(schema: Schema) -> bool:
     return schema.derive == "always" or (schema.derive == "auto" and not schema.is_plain)
 
 
-def size_note(name: str) -> str:
+def _size_note(name: str) -> str:
     """Where a schema's notation has the size of a column's vectors."""
     return f"size of {name}"
+
+
+def vector_size(schema: Schema, name: str) -> int | None:
+    """Spark's vectors and fixed-size lists have one. Other lists may be of any length."""
+    return int(schema.notation.get(_size_note(name), 0)) or None
 
 
 def with_derived(schema: Schema, evidence: Evidence) -> Schema:
@@ -98,7 +103,7 @@ def with_derived(schema: Schema, evidence: Evidence) -> Schema:
     added, new = [], set(schema.new if derives(schema) else ())
     for column, counts, total, largest, _ in zip(schema.columns, *evidence, strict=True):
         if column.kind == VECTOR and largest:
-            notation[size_note(column.name)] = str(int(largest))
+            notation[_size_note(column.name)] = str(int(largest))
         if column.name in new and column.kind in (NUMBER, BOOLEAN):
             mean = total / max(1, counts.sum() - counts[cells.MISSING])
             found = {

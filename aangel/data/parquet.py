@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aangel.base.errors import InputError
-from aangel.data.arrow import with_periods_named
+from aangel.data.foreign_types import readable
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.table import Table
@@ -30,6 +30,15 @@ class ParquetFile:
             self._metadata, self.schema = file.metadata, file.schema_arrow
         self.places: dict[str, int] = {}
         """The columns to read, under the names that they get."""
+
+    def types(self) -> dict[str, Any]:
+        """Only pandas' own notes show that a column of numbers or dates was categorical."""
+        notes = (self.schema.pandas_metadata or {}).get("columns", ())
+        coded = {each.get("field_name") for each in notes if each["pandas_type"] == "categorical"}
+        return {
+            field.name: pa.dictionary(pa.int32(), field.type) if field.name in coded else field.type
+            for field in self.schema
+        }
 
     def pieces(
         self, start: int, stop: int | None, size: int = PIECE_CELLS
@@ -58,7 +67,7 @@ class ParquetFile:
                     row += batch.num_rows
 
     def _table(self, batch: Any, sources: dict[str, str], first: int) -> Table:
-        by_name = dict(zip(batch.schema.names, with_periods_named(batch).columns, strict=True))
+        by_name = dict(zip(batch.schema.names, readable(batch).columns, strict=True))
         columns = {name: by_name[source] for name, source in sources.items()}
         return Table(
             batch.num_rows,

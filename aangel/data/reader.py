@@ -26,6 +26,7 @@ from aangel.data.text import Text
 Piece = Callable[[], Rows | Table]
 """Rows last only until the thread's next piece."""
 _SAMPLE_SIZE = 1 << 18
+_FILES_ASKED_FOR_TYPES = 32
 
 
 class _Opened(NamedTuple):
@@ -51,12 +52,18 @@ class Reader:
 
     def layout(self, names: Sequence[str]) -> tuple[Layout, dict[str, Any]]:
         """The first file's, and its columns' Arrow types. `names` help to find its header."""
-        for number, file in enumerate(self.text.files):
-            if file.size and (opened := self._open(self._stream(number), names, self.options)):
-                layout, details = opened
-                fields = details.schema if self.form == "parquet" else ()
-                return layout, {field.name: field.type for field in fields}
-        raise InputError(f"{self.text}: no rows found")
+        numbers = (number for number, file in enumerate(self.text.files) if file.size)
+        files = filter(None, (self._open(self._stream(at), names, self.options) for at in numbers))
+        if not (first := next(files, None)):
+            raise InputError(f"{self.text}: no rows found")
+        types: dict[str, Any] = first.details.types() if self.form == "parquet" else {}
+        # A file with no rows, or only nulls in a column, may not know that column's type.
+        for _ in range(_FILES_ASKED_FOR_TYPES):
+            untyped = [name for name, kind in types.items() if str(kind) == "null"]
+            if not untyped or not (later := next(files, None)):
+                break
+            types |= {name: kind for name, kind in later.details.types().items() if name in untyped}
+        return first.layout, types
 
     def sample(self, selection: Selection) -> Table | None:
         piece = next(self._pieces(selection, 0, self.text.size, _SAMPLE_SIZE), None)

@@ -5,8 +5,7 @@ from typing import Any
 
 from aangel.base.arrays import Array
 from aangel.data import vocabulary
-from aangel.data.kinds import size_note
-from aangel.data.schema import Schema, Source
+from aangel.data.schema import Source
 
 
 def known_categories(model: Any, keys: Array) -> dict[tuple[Source, ...], dict[int, list[str]]]:
@@ -15,8 +14,3 @@ def known_categories(model: Any, keys: Array) -> dict[tuple[Source, ...], dict[i
     for key, pairs in vocabulary.cells_of(model.schema, model.arrays, keys) if model.schema else ():
         found[tuple(source for source, _ in pairs)][key] = [cell for _, cell in pairs]
     return found
-
-
-def vector_size(schema: Schema, name: str) -> int | None:
-    """Spark's vectors have one. Lists may be of any length."""
-    return int(schema.notation.get(size_note(name), 0)) or None

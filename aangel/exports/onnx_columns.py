@@ -10,8 +10,9 @@ from aangel.base.errors import InputError
 from aangel.data.cell_kernels import SEPARATOR
 from aangel.data.dates import PARTS
 from aangel.data.encoding import Encoding
+from aangel.data.kinds import vector_size
 from aangel.data.schema import CATEGORY, DATE, EMPTY, FEATURE, LOG, MISSING, VECTOR, Source
-from aangel.exports.features import known_categories, vector_size
+from aangel.exports.features import known_categories
 from aangel.exports.onnx_dates import date_part
 from aangel.exports.onnx_graph import Graph
 

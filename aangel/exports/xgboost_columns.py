@@ -8,8 +8,9 @@ import numpy as np
 from aangel.algos.trees.features import Features
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
+from aangel.data.kinds import vector_size
 from aangel.data.schema import CATEGORY, DATE, VECTOR
-from aangel.exports.features import known_categories, vector_size
+from aangel.exports.features import known_categories
 
 _MOST_FEATURES, _MOST_CATEGORIES = 2**31 - 1, 2**24
 
