@@ -1,14 +1,22 @@
 """Class labels. Training sees class numbers; users see their own labels."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from aangel.base.arrays import F64, I64, Array
 from aangel.base.errors import InputError
+from aangel.data.matrix import with_gaps_as_nan
 from aangel.data.schema import CATEGORY, MAX_CLASSES, NUMBER
+
+_READINGS: dict[str, Callable[[Any], Any]] = {
+    "Decimal": float,
+    **dict.fromkeys(("timedelta", "Timedelta"), lambda duration: duration.total_seconds()),
+    **dict.fromkeys(("Interval", "Period", "UUID"), str),
+}
+"""By the name of a label's type, so that pandas need not be imported."""
 
 
 def plain(label: Any) -> Any:
@@ -23,9 +31,24 @@ def shown(labels: Sequence[Any], most: int = 8) -> str:
 
 
 def as_array(values: Any) -> Array:
-    array = np.asarray(values)
-    # Or a NaN in a list of strings would become "nan".
-    return np.asarray(values, object) if array.dtype.kind == "U" and array is not values else array
+    """As a table's column of them would be read: a duration is its seconds, for example."""
+    array = np.asarray(with_gaps_as_nan(values))
+    if array.dtype.kind == "U" and array is not values:  # Or a NaN among strings would be "nan".
+        return np.asarray(with_gaps_as_nan(values), object)
+    if array.dtype.kind == "M":
+        raise InputError("labels and weights must be numbers or strings; got dates")
+    if array.dtype.kind == "m":
+        return np.asarray(array / np.timedelta64(1, "s"))
+    kinds = {*map(type, array.flat)} if array.dtype == object else ()
+    if any(kind.__name__ in _READINGS for kind in kinds):
+        read = (_READINGS.get(type(each).__name__, plain)(each) for each in array.flat)
+        return np.fromiter(read, object).reshape(array.shape)
+    return array
+
+
+def name_of(series: Any) -> str:
+    """Empty if it has none."""
+    return name if isinstance(name := getattr(series, "name", None), str) else ""
 
 
 def as_vector(values: Any, rows: int, name: str) -> Array:

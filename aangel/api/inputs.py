@@ -126,7 +126,7 @@ class Inputs:
         if not rows:
             raise InputError(f"the {name} data has no rows")
         numbers = None if found is None else self._numbers(name, labels.as_vector(found, rows, "y"))
-        if isinstance(label := getattr(found, "name", None), str):
+        if label := labels.name_of(found):
             self.intake.label_name = label
         relative, unit = checked_weights(weights, rows)
         self.weight_unit = unit if name == "train" else self.weight_unit

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from aangel.algos import labels
 from aangel.algos.als.options import AlsOptions
 from aangel.algos.kmeans.options import GIVEN, SEEDINGS, KMeansOptions
 from aangel.algos.lda.options import LdaOptions
@@ -108,10 +109,14 @@ def ratings(options: AlsOptions, given: Given) -> Prepared:
         if given.labels is not None:
             if isinstance(source, Reader) or np.shape(given.labels) != (source.height,):
                 raise InputError("y must have a value for each pair in memory")
-            source, names[2] = source.with_column("value", np.asarray(given.labels), first=False)
+            source, names[2] = source.with_column(
+                "value", labels.as_array(given.labels), first=False
+            )
         schema, order = rating_schema(source, names)
         columns[:2] = [schema.features[place].name for place in order]
         columns[2] = next((column.name for column in schema.having(LABEL)), None)
+        if given.labels is not None:
+            columns[2] = labels.name_of(given.labels)
         train = _of_source(source, schema)
     arguments = {"columns": columns, "shape": shape, "order": order}
     facts, _ = given.recalled()

@@ -97,15 +97,27 @@ def as_text(column: Any, name: str) -> Any:
     except pa.ArrowNotImplementedError, pa.ArrowInvalid:
         raise InputError(
             f"column {name!r} holds {column.type}, which is not text, numbers, dates or a vector; "
-            "--ignore (ignore=...) leaves it out"
+            "cast it, or if it is not needed give --ignore (ignore=...)"
         ) from None
     blanks = repeated("", len(column))
+    if pa.types.is_decimal(column.type):
+        text = pc.replace_substring_regex(text, r"^0E.*", "0")
     if pa.types.is_floating(column.type):
         wide = column.cast(pa.float64())
         rounded = wide.cast(pa.int64(), safe=False)
         exact = pc.equal(rounded.cast(pa.float64(), safe=False), wide)
         text = pc.if_else(pc.is_nan(wide), blanks, pc.if_else(exact, rounded.cast(_STRING), text))
     return pc.coalesce(text, blanks)
+
+
+def with_words_joined(column: Any) -> Any:
+    """Lists of strings become text, with spaces between them."""
+    held = getattr(column.type, "value_field", None)
+    if held is None or held.type not in (_STRING, pa.large_string(), pa.string_view()):
+        return column
+    import pyarrow.compute as pc
+
+    return pc.binary_join(column.cast(pa.list_(_STRING)), repeated(" ", len(column)))
 
 
 def is_number(kind: Any) -> bool:

@@ -1,7 +1,7 @@
 """Documents in any form: text or counts, in files, a table, a list or a matrix."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +86,13 @@ def _in_memory(
     if is_sparse(data):
         return Documents(as_matrix(data))
     if not (is_frame(data) or hasattr(data, "__array__")):
+        if isinstance(data, Mapping) or not isinstance(data, Iterable):
+            raise InputError(
+                f"expected a list, table or matrix of documents; got a {type(data).__name__}"
+            )
         data = [" ".join(each) if _is_words(each) else each for each in data]
+        if len({len(each) for each in data if isinstance(each, list | tuple)}) > 1:
+            raise InputError("rows of counts must be equally long; give tokens as strings")
     if is_frame(data) or is_mappings(data):
         frame = Frame.of_any(data, None, options, "the data")
         if not column and not is_spread(frame) and all(map(is_number, frame.table.schema.types)):

@@ -12,12 +12,12 @@ from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.data.arrow import content_of, decoded, is_number, whole
 from aangel.data.cell_values import parse
-from aangel.data.foreign_types import readable
+from aangel.data.foreign_types import index_columns, readable
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.schema import LABEL, NUMBER, WEIGHT, Schema, listed
 from aangel.data.selection import Layout, Selection
-from aangel.data.sources import is_frame, is_mappings
+from aangel.data.sources import is_frame, is_mappings, uncollected
 from aangel.data.table import Table
 
 _PIECE_CELLS, _SAMPLE_CELLS = 1 << 20, 1 << 16
@@ -34,6 +34,8 @@ class Frame:
     ) -> None:
         self.table, self.name, self._first_row = table, name, first_row
         self.options = options
+        self.index = index_columns(table.schema)
+        """The columns that were a pandas frame's index."""
 
     @classmethod
     def of_any(cls, data: Any, schema: Schema | None, options: ReadingOptions, name: str) -> Frame:
@@ -43,6 +45,11 @@ class Frame:
         if is_frame(data) or is_mappings(data):
             return cls(readable(_table(data)), options, name)
         cells = data if isinstance(data, np.ndarray) else np.asarray(data, object)
+        if cells.ndim != 2 and not schema:
+            raise InputError(
+                "expected a table, or rows of equal length; "
+                f"got a {type(data).__name__} of shape {cells.shape}"
+            )
         numbered = [str(place) for place in range(cells.shape[-1] if cells.ndim else 0)]
         names = [column.name for column in schema.features] if schema else numbered
         if schema and len(numbered) != len(names):
@@ -74,7 +81,9 @@ class Frame:
         table = self.table.add_column(
             0 if first else self.table.num_columns, name, pa.array(values)
         )
-        return Frame(table, self.options, self.name), name
+        frame = Frame(table, self.options, self.name)
+        frame.index = self.index
+        return frame, name
 
     def selected(self, selection: Selection) -> Frame:
         places = selection.places(self.layout(())[0])
@@ -111,7 +120,7 @@ class Frame:
     def layout(self, _: Sequence[str]) -> tuple[Layout, dict[str, Any]]:
         names = self.table.column_names
         types = dict(zip(names, self.table.schema.types, strict=True))
-        return Layout(self.name, names, len(names)), types
+        return Layout(self.name, names, len(names), index_names=self.index), types
 
     def sample(self, selection: Selection) -> Table | None:
         piece = next(self.pieces(selection, _PIECE_CELLS // _SAMPLE_CELLS), None)
@@ -194,7 +203,7 @@ def _table(data: Any) -> pa.Table:
         columns = [_column([record.get(key) for record in data]) for key in names]
         return pa.table(columns, [str(each) for each in names])
     if not hasattr(data, "__arrow_c_stream__"):
-        raise InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
+        raise uncollected(data)
     try:
         return pa.table(data)
     except pa.ArrowInvalid as error:
@@ -203,7 +212,9 @@ def _table(data: Any) -> pa.Table:
 
 def _column(values: Any) -> Any:
     try:
-        return pa.array(values, from_pandas=True)
+        column = pa.array(values, from_pandas=True)
+    except UnicodeEncodeError as error:
+        raise InputError(f"the cell {error.object[:40]!r} is not valid text") from None
     except pa.ArrowException, OverflowError:
         # Mixed objects, such as 1545 beside "A7", and some of pandas' own types.
         import pandas as pd
@@ -212,6 +223,11 @@ def _column(values: Any) -> Any:
         if isinstance(series.dtype, pd.SparseDtype):
             return _column(series.sparse.to_dense())
         return pa.array(series.astype("string"))
+    is_dated = pa.types.is_date(column.type) or pa.types.is_timestamp(column.type)
+    if is_dated and str(getattr(values, "dtype", "object")) == "object":
+        # Arrow gives all the first one's zone, and no hour if that is a date.
+        return pa.array([*map(str, values)], mask=np.asarray(column.is_null()))
+    return column
 
 
 def _unshared(column: Any) -> Any:

@@ -19,14 +19,26 @@ def is_sparse(matrix: Any) -> bool:
     return sparse is not None and bool(sparse.issparse(matrix))
 
 
+def with_gaps_as_nan(values: Any) -> Any:
+    """Masked values, and pandas' NA among objects. Only arrays change."""
+    if not isinstance(values, np.ndarray):
+        return values
+    if hasattr(values, "mask"):
+        masked: Any = values
+        kind = np.float64 if values.dtype.kind in "biuf" else object
+        return masked.astype(kind).filled(np.nan) if masked.mask.any() else masked.data
+    pandas = sys.modules.get("pandas") if values.dtype == object else None
+    return np.where(pandas.isna(values), np.nan, values) if pandas else values
+
+
 def as_matrix(features: Any) -> Any:
     """A 2-D array of floats, or a CSR matrix, without a copy where it already is one."""
     if is_sparse(features):
         matrix = features if features.format == "csr" else features.tocsr()
     else:
         try:
-            matrix = np.asarray(features)
-            if matrix.dtype.kind not in "biufc":
+            matrix = np.asarray(with_gaps_as_nan(features))
+            if matrix.dtype.kind not in "biufc" or matrix.dtype == np.longdouble:
                 matrix = matrix.astype(np.float64)
         except (ValueError, TypeError) as error:
             raise InputError(f"features must be numbers: {error}") from None

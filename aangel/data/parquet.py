@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from aangel.base.errors import InputError
-from aangel.data.foreign_types import readable
+from aangel.data.foreign_types import categorical_columns, readable
 from aangel.data.notation import Notation
 from aangel.data.options import ReadingOptions
 from aangel.data.table import Table
@@ -32,9 +32,7 @@ class ParquetFile:
         """The columns to read, under the names that they get."""
 
     def types(self) -> dict[str, Any]:
-        """Only pandas' own notes show that a column of numbers or dates was categorical."""
-        notes = (self.schema.pandas_metadata or {}).get("columns", ())
-        coded = {each.get("field_name") for each in notes if each["pandas_type"] == "categorical"}
+        coded = categorical_columns(self.schema)
         return {
             field.name: pa.dictionary(pa.int32(), field.type) if field.name in coded else field.type
             for field in self.schema

@@ -25,6 +25,7 @@ from aangel.data.selection import Layout
 from aangel.data.sources import as_paths, is_frame, is_mappings, open_files
 
 _FLAGS = ("--user", "--item", "--value")
+_MOST_UNNAMED_COLUMNS = 8
 _ROLES_AND_KINDS = ((FEATURE, CATEGORY), (FEATURE, CATEGORY), (LABEL, NUMBER))
 _USUAL_NAME = re.compile(r"(user|item|customer|product|movie|book|song|u|i)(s|id|name)?|id|name")
 
@@ -51,7 +52,16 @@ def open_ratings(
         return reader
     from aangel.data.frames import Frame
 
+    levels = getattr(getattr(data, "index", None), "names", ())
+    index = [
+        str(name)
+        for name in levels
+        if name is not None and name not in getattr(data, "columns", ())
+    ]
+    if index:
+        data = data.reset_index([name for name in levels if str(name) in index])
     frame = Frame.of_any(data, None, options, "the data")
+    frame.index = frame.index or index
     if training and is_listed(data) and frame.table.num_columns > len(_FLAGS) and not any(names):
         raise InputError(
             f"expected rows of a user, an item and perhaps a value; got {frame.table.num_columns} "
@@ -76,6 +86,26 @@ def _is_data(layout: Layout, known: Sequence[str], training: bool) -> bool:
     return layout.may_be_data
 
 
+def _in_order(layout: Layout) -> list[int]:
+    """The places of the columns that have names. A pandas index comes first, as it prints."""
+    names = layout.header().names
+    places = (at for at, name in enumerate(names) if not ROW_NUMBERS.fullmatch(name))
+    return sorted(places, key=lambda at: names[at] not in layout.index_names)
+
+
+def _refuse_doubtful(layout: Layout) -> None:
+    """An index may be the users or mere row numbers, and a wide table may be a matrix."""
+    names = [layout.header().names[at] for at in _in_order(layout)]
+    others = [name for name in names if name not in layout.index_names]
+    if len(names) < 2 or all(_USUAL_NAME.fullmatch(plain_name(name)) for name in names[:2]):
+        return
+    if 1 < len(others) < len(names) or len(names) > _MOST_UNNAMED_COLUMNS:
+        raise InputError(
+            f"{layout.where}: which of {listed(names)} have the users and the items? Give --user "
+            "and --item. A matrix with a row for each user must be sparse, or be stacked into pairs"
+        )
+
+
 def rating_schema(
     source: Tables, given: Sequence[str | None], usual: Sequence[str | None] = ()
 ) -> tuple[Schema, list[int]]:
@@ -83,21 +113,23 @@ def rating_schema(
 
     `given` has any names of the user, item and value columns, as far as those are wanted. The
     others have the `usual` names if the table has such a user and item, and else come in order.
+    So does a value whose usual name is empty.
     """
     names = [name for name in (*given, *usual) if name and name != NO_COLUMN]
     layout = source.layout(names)[0]
     header = layout.header()
     if usual and all(name and header.find(name) is not None for name in usual[:2]):
-        given = [name if name and header.find(name) is not None else NO_COLUMN for name in usual]
+        given = [
+            name if name == "" or (name and header.find(name) is not None) else NO_COLUMN
+            for name in usual
+        ]
+    elif not usual and not all(given[:2]):
+        _refuse_doubtful(layout)
     named = [
         header.place(name, f"for {flag}") if name and name != NO_COLUMN else None
         for name, flag in zip(given, _FLAGS, strict=False)
     ]
-    free = (
-        at
-        for at, name in enumerate(header.names)
-        if at not in named and not ROW_NUMBERS.fullmatch(name)
-    )
+    free = (at for at in _in_order(layout) if at not in named)
     places = [place if name else next(free, None) for name, place in zip(given, named, strict=True)]
     used = [place for place in places if place is not None]
     if None in places[:2] or len(set(used)) < len(used):

@@ -135,10 +135,12 @@ class Reader:
         """Arrow is slow to import, so LIBSVM goes without."""
         partition = list(self.text.files[stream.number].partition)
         if self.form == "parquet":
+            from aangel.data.foreign_types import index_columns
             from aangel.data.parquet import ParquetFile
 
             file = ParquetFile(self.text, stream.number, options)
-            layout = Layout(stream.name, file.schema.names, len(file.schema), partition)
+            own, index = file.schema.names, index_columns(file.schema)
+            layout = Layout(stream.name, own, len(own), partition, index_names=index)
             return _Opened(layout, file)
         delimiter = options.delimiter or DELIMITERS[self.form]
         dialect = sniff(stream, delimiter, options, names)

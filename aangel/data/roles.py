@@ -39,9 +39,11 @@ def unknown_columns(layout: Layout, schema: Schema) -> list[str]:
     """Those of a file that the schema has no place for, but for row numbers."""
     known = {plain_name(column.name) for column in schema.columns}
     names = [*(() if schema.headless else layout.names or ()), *layout.partition]
-    return [
-        name for name in names if plain_name(name) not in known and not ROW_NUMBERS.fullmatch(name)
-    ]
+    return [name for name in names if plain_name(name) not in known and not _is_index(layout, name)]
+
+
+def _is_index(layout: Layout, name: str) -> bool:
+    return bool(ROW_NUMBERS.fullmatch(name)) or name in layout.index_names
 
 
 def label_place(
@@ -114,7 +116,7 @@ def _roles(layout: Layout, options: ReadingOptions, label: int | None) -> list[s
             if chosen.setdefault(place, role) != role:
                 raise InputError(f"{flag} names {name!r}, which is the {chosen[place]} column")
     return [
-        chosen.get(place, IGNORED if ROW_NUMBERS.fullmatch(name) else FEATURE)
+        chosen.get(place, IGNORED if _is_index(layout, name) else FEATURE)
         for place, name in enumerate(header.names)
     ]
 

@@ -19,6 +19,8 @@ class Layout(NamedTuple):
     """Further columns, which its folders give."""
     may_be_data: bool = False
     """Whether its names are only words above other words."""
+    index_names: Sequence[str] = ()
+    """The columns that were a pandas frame's index."""
 
     def header(self) -> Header:
         own = self.names or [f"column{place + 1}" for place in range(self.width)]

@@ -48,14 +48,18 @@ def is_mappings(data: Any) -> bool:
 
 
 def is_frame(data: Any) -> bool:
-    """A pandas frame of numbers whose columns have no names is a matrix."""
+    """A pandas frame of numbers whose columns are 0, 1, 2... is a matrix."""
     if not hasattr(type(data), "columns"):
         return is_spread(data)
-    if not hasattr(data, "iloc") or any(isinstance(name, str) for name in data.columns):
+    if not hasattr(data, "iloc") or [*data.columns] != [*range(data.shape[1])]:
         return True
     return not all(
         str(dtype).rstrip("0123456789") in ("float", "int", "uint", "bool") for dtype in data.dtypes
     )
+
+
+def uncollected(data: Any) -> InputError:
+    return InputError(f"cannot read a {type(data).__name__}; collect it into a table first")
 
 
 def is_spread(data: Any) -> TypeGuard[SpreadFrame]:

@@ -20,12 +20,12 @@ def respelled(cells: Cells, names: Iterable[str]) -> Cells:
     for name in names:
         if has_times_or_floats(cells.text, cells.offsets, cells.places[name], cells.height):
             column = cells.column(name)
-            usual = {cell: _usual(cell) for cell in set(column)}
+            usual = {cell: usual_spelling(cell) for cell in set(column)}
             cells = cells.with_column(name, [usual[cell] for cell in column])
     return cells
 
 
-def _usual(cell: str) -> str:
+def usual_spelling(cell: str) -> str:
     if time := _TIME.fullmatch(cell):
         return _usual_time(*time.groups(""))
     if number := _FLOAT.fullmatch(cell):

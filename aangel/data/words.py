@@ -95,9 +95,10 @@ class Tokeniser:
         self._column, self._learns, self.vocabulary = column, learns, Vocabulary(None)
 
     def convert(self, table: Table, take: Take = np.empty) -> Converted:
-        from aangel.data.arrow import as_text
+        from aangel.data.arrow import as_text, with_words_joined
 
-        rows, lowered, spans = _words(as_text(table.columns[self._column], self._column))
+        text = as_text(with_words_joined(table.columns[self._column]), self._column)
+        rows, lowered, spans = _words(text)
         if self._learns:
             self.vocabulary.add_spans(rows.ids, lowered, spans)
         return Converted(rows, None, {})

@@ -13,7 +13,7 @@ from aangel.algos.catalogue import ALGORITHMS
 from aangel.api import Training
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError, suggestion
-from aangel.data.matrix import is_sparse
+from aangel.data.matrix import is_sparse, with_gaps_as_nan
 from aangel.data.options import DataOptions
 from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings
 
@@ -106,7 +106,7 @@ class Estimator(BaseEstimator):
             if y is None and self._supervised:
                 raise InputError("this estimator requires y to be passed, but the target y is None")
             if not by_columns and not holds_text(X):
-                X = check_array(X, "csr", ensure_all_finite=False, estimator=self)
+                X = check_array(with_gaps_as_nan(X), "csr", ensure_all_finite=False, estimator=self)
         if y is not None and not as_paths(X) and not hasattr(y, "name") and self._supervised:
             y = column_or_1d(labels.as_array(y), warn=True)
         self.model_ = model = Training(self._algorithm, X, y, **arguments).wait()
@@ -169,6 +169,7 @@ class Estimator(BaseEstimator):
         if plain and "feature_names_in_" not in vars(self):
             if X.shape[1] == vars(self).get("n_features_in_", X.shape[1]):
                 return X
+        X = with_gaps_as_nan(X)
         return validate_data(self, X, reset=False, accept_sparse="csr", ensure_all_finite=False)
 
 
@@ -194,6 +195,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. As everywhere, -1 and 0 both mean the negative class."""
+        y = labels.as_array(y)
         if negatives := labels.negative_spellings(self.classes_.tolist()):
             y = np.where(np.isin(y, negatives), self.classes_[0], y)
         return float(super().score(X, y, sample_weight))

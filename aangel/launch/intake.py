@@ -13,7 +13,15 @@ from aangel.data.options import DataOptions
 from aangel.data.rows import NO_WEIGHTS
 from aangel.data.schema import NUMBER, Schema
 from aangel.data.selection import Selection, refuse_bare
-from aangel.data.sources import as_paths, holds_text, is_frame, is_mappings, is_spread, open_files
+from aangel.data.sources import (
+    as_paths,
+    holds_text,
+    is_frame,
+    is_mappings,
+    is_spread,
+    open_files,
+    uncollected,
+)
 from aangel.launch.inputs import Input, as_pair
 
 if TYPE_CHECKING:
@@ -177,6 +185,8 @@ def program_inputs(named: dict[str, Any], options: DataOptions) -> dict[str, Inp
 
 
 def height_of(features: Any) -> int:
+    if is_frame(features) and not hasattr(features, "__len__"):
+        raise uncollected(features)
     if is_frame(features) or isinstance(features, list | tuple):
         return len(features)
     return int(next(iter(np.shape(features)), 0))

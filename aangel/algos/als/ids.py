@@ -1,9 +1,10 @@
 """The user's own ids for users or items: all integers, or else text."""
 
-import datetime
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from aangel.base.keymap import KeyMap
 from aangel.data import vocabulary
 from aangel.data.converter import category_keys
 from aangel.data.schema import Schema
+from aangel.data.spellings import usual_spelling
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,19}")
 _WHOLE = re.compile(r"(0|-?[1-9][0-9]*)\.0+")
@@ -32,18 +34,24 @@ def typed(texts: Sequence[str]) -> Array:
 
 def spelled(ids: Any) -> list[str]:
     """As a file would have them: 7.0 is 7."""
-    return [*map(_spelling, ids.tolist() if isinstance(ids, np.ndarray) else ids)]
+    is_plain = isinstance(ids, np.ndarray) and ids.dtype.kind != "M"
+    return [*map(_spelling, ids.tolist() if is_plain else ids)]
 
 
 def _spelling(one: Any) -> str:
-    if isinstance(one, bool | np.bool_):
-        return str(one).lower()
-    if isinstance(one, datetime.datetime):
-        return str(one).removesuffix(" 00:00:00")
+    """The same for all that training takes as one id."""
+    if type(one) is int:
+        return str(one)
     if isinstance(one, float | np.floating) and one.is_integer():
         return str(int(one))
-    text = str(one).strip()
-    return text.partition(".")[0] if "." in text and _WHOLE.fullmatch(text) else text
+    if isinstance(one, bytes):
+        one = one.decode(errors="replace")
+    text = (
+        f"{one:f}" if isinstance(one, Decimal) else unicodedata.normalize("NFC", str(one)).strip()
+    )
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return text.partition(".")[0] if _WHOLE.fullmatch(text) else usual_spelling(text)
 
 
 class Ids:

@@ -14,10 +14,11 @@ from aangel.algos.als.ids import Ids
 from aangel.algos.als.objective import ITEMS, SIDE_NAMES, SIDES, USERS, Objective
 from aangel.algos.als.pairs import Pairs, read_pairs, read_users
 from aangel.algos.als.ranking import Barred, Catalogue, ranking_metrics
-from aangel.algos.labels import as_numbers
+from aangel.algos.labels import as_array, as_numbers
 from aangel.base.arrays import Array
 from aangel.base.errors import InputError
 from aangel.base.options import integer
+from aangel.data.matrix import is_sparse
 from aangel.data.schema import Schema
 
 _RANKED, _PAIRS_AT_ONCE, _USERS_AT_ONCE = 10, 1 << 13, 1 << 14
@@ -86,7 +87,10 @@ class AlsModel(Model):
         return self._named(items, found, scores)
 
     def fold_in(self, items: Any, values: Any = None) -> Array:
-        """The factors of a new user who has these items; for ratings, with their `values`."""
+        """The factors of a new user who has these items; for ratings, with their `values`.
+
+        A mapping, or a sparse matrix's row, has both.
+        """
         row, _ = self._folded(items, values)
         return self._factors_in(row[0])
 
@@ -103,7 +107,7 @@ class AlsModel(Model):
         """For the top ten, the wanted items are those with a value above 0, or the mean rating."""
         parts = [each[:3] for each in self._pairs(features, reading, valued=labels is None)]
         pairs = Pairs._make([*map(np.concatenate, zip(*parts, strict=True)), {}])
-        values = pairs.values if labels is None else as_numbers(np.asarray(labels), "y")
+        values = pairs.values if labels is None else as_numbers(as_array(labels), "y")
         if values.shape != pairs.users.shape or not len(values):
             raise InputError(
                 f"expected pairs and their values; got {len(pairs.users):,} and {len(values):,}"
@@ -256,9 +260,15 @@ class AlsModel(Model):
         items = self.item_ids_[places]
         if (unfilled := np.isinf(scores)).any():
             items = np.where(unfilled, np.array(None), items.astype(object))
-        return (items[0], scores[0]) if np.isscalar(asked) else (items, scores)
+        return (items[0], scores[0]) if _is_one(asked) else (items, scores)
 
     def _folded(self, items: Any, values: Any) -> tuple[Array, Array]:
+        if values is None and isinstance(items, Mapping):
+            items, values = list(items), list(items.values())
+        elif values is None and is_sparse(items) and items.shape[:-1] in ((), (1,)):
+            cells = items.tocsr(copy=True)
+            cells.sum_duplicates()
+            items, values = cells.indices, cells.data
         objective, places = self._objective, self._ids[ITEMS].places(_listed(items))
         given = (
             np.ones(len(places)) if values is None else as_numbers(np.atleast_1d(values), "values")
@@ -287,13 +297,21 @@ class AlsModel(Model):
         return row, seen
 
 
+def _is_one(ids: Any) -> bool:
+    return isinstance(ids, str | bytes) or not isinstance(ids, Iterable)
+
+
 def _listed(ids: Any) -> Any:
-    if np.isscalar(ids):
+    if ids is None or is_sparse(ids) or getattr(ids, "ndim", 1) > 1:
+        each = None
+    elif _is_one(ids):
         return [ids]
-    if hasattr(ids, "__array__"):
-        each = np.asarray(ids)
-    else:
-        each = np.array(list(ids) if isinstance(ids, Iterable) else ids, object)
-    if each.ndim > 1 or ids is None:
+    elif hasattr(ids, "__array__") and (
+        ids is (array := np.asarray(ids)) or array.dtype.kind != "f"
+    ):
+        each = array
+    else:  # As an array, integers beside a null would become floats and lose digits.
+        each = np.array(ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids), object)
+    if each is None or each.ndim > 1:
         raise InputError(f"expected an id or a list of ids; got {reprlib.repr(ids)}")
     return np.atleast_1d(each)

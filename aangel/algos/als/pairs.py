@@ -35,7 +35,11 @@ def read_pairs(
 ) -> Iterable[Pairs]:
     """`columns` has the names that training knew."""
     if is_sparse(data):
-        cells = data.tocoo()
+        if data.ndim != 2:
+            raise InputError(f"a sparse matrix needs a row for each user; got shape {data.shape}")
+        cells = data.tocoo(copy=valued)
+        if valued:
+            cells.sum_duplicates()  # As in training.
         return [
             Pairs(
                 ids[USERS].places(cells.row), ids[ITEMS].places(cells.col), cells.data.astype(float)

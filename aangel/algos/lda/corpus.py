@@ -38,7 +38,9 @@ def whole_counts(rows: Rows) -> Rows:
     """As entries whose values are uint32."""
     rows = rows.without_zeros()
     values = rows.values if len(rows.values) else np.ones(len(rows.ids), np.uint32)
-    is_count = (values >= 0) & (values <= MAX_DOCUMENT_TOKENS) & (values == np.floor(values))
+    is_count = (
+        (values >= 0) & (values <= np.uint32(MAX_DOCUMENT_TOKENS)) & (values == np.floor(values))
+    )
     if len(odd := values[~is_count]):
         raise InputError(
             f"LDA needs whole counts of words from 0 to {MAX_DOCUMENT_TOKENS:,}; found {odd[0]:g}"
