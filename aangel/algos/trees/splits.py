@@ -51,9 +51,9 @@ def as_float(bits: Any) -> Any:
 
 
 @helper
-def _ordered(value: float) -> Any:
-    """An integer that sorts as the float does."""
-    return as_bits(value) ^ (as_bits(value) >> 63 & _MAGNITUDE)
+def _flipped(bits: Any) -> Any:
+    """From a float's bits to an integer that sorts as it does, and back."""
+    return bits ^ (bits >> 63 & _MAGNITUDE)
 
 
 @helper
@@ -109,6 +109,12 @@ def _filled_bins(cells: I64, traits: I32, total: I64, width: int, filled: I64, r
 
 
 @helper
+def _may_win(best: I64, raw: float) -> Any:
+    """A quick test, before the work that `_claim` needs."""
+    return raw >= as_float(best[RANK]) or not best[GAIN]
+
+
+@helper
 def _claim(best: I64, feature: int, raw: float, penalty: float, parent: float, rules: F64) -> bool:
     """Start to write a split into `best`, if it beats the one there."""
     slack = rules[gain.TOLERANCE] * abs(parent)
@@ -123,15 +129,15 @@ def _claim(best: I64, feature: int, raw: float, penalty: float, parent: float, r
 
 
 @helper
-def _best_prefix(prefixes: I64, total: I64, width: int, limits: Rules, scores: I64) -> int:
-    """The first of the best. This loop takes several to an instruction."""
-    highest, best = _LOWEST, 0
+def _best_score(prefixes: I64, total: I64, width: int, limits: Rules, scores: I64) -> float:
+    """Also leaves each prefix's in `scores`, `_flipped`. This loop takes several to an instruction."""
+    highest = _LOWEST
     for place in range(len(scores)):
-        scores[place] = _ordered(split_score(prefixes, place * width, total, 0, width, limits))
+        scores[place] = _flipped(
+            as_bits(split_score(prefixes, place * width, total, 0, width, limits))
+        )
         highest = max(highest, scores[place])
-    while scores[best] != highest:
-        best += 1
-    return best
+    return float(as_float(_flipped(highest)))
 
 
 @helper
@@ -146,22 +152,23 @@ def _by_threshold(
 ) -> None:
     total, parent, rules, width = node
     limits, has_missing = rules_of(rules, 0.0), cells[missing * width + width - 1] != 0
-    count, left, prefixes = len(filled) - int(not has_missing), work[:width], work[width:]
-    scores = prefixes[count * width :]
-    _clear(left, 0, width)
-    for place in range(count):
-        _add(left, cells, filled[place], width)
-        for word in range(width):
-            prefixes[np.uint64(place * width + word)] = left[word]
+    count, prefixes = len(filled) - int(not has_missing), work
+    scores = work[count * width :]
+    for word in range(width):
+        running = 0
+        for place in range(count):
+            running += cells[np.uint64(filled[place] * width + word)]
+            prefixes[np.uint64(place * width + word)] = running
     top, top_place, missing_left = -math.inf, 0, False
     for side in range(int(count > 0) * (1 + int(has_missing))):
         if side:
             for place in range(count):
                 _add(prefixes[place * width :], cells, missing, width)
-        place = _best_prefix(prefixes, total, width, limits, scores[:count])
-        score = split_score(prefixes, place * width, total, 0, width, limits)
-        if score > top:
-            top, top_place, missing_left = score, place, side == 1
+        score = _best_score(prefixes, total, width, limits, scores[:count])
+        if score > top and _may_win(best, score - parent):
+            top, top_place, missing_left = score, 0, side == 1
+            while scores[top_place] != _flipped(as_bits(score)):
+                top_place += 1
     if _claim(best, feature, top - parent, 0.0, parent, rules):
         sums = best[LEFT_SUM:]
         _clear(sums, 0, width)
@@ -221,7 +228,7 @@ def _by_categories(
             _add(left, cells, chosen[place], width)
             choices *= (eligible - place) / (place + 1)
             raw = split_score(left, 0, total, 0, width, limits) - parent
-            if raw < as_float(best[RANK]) and best[GAIN]:
+            if not _may_win(best, raw):
                 continue
             # Of a set and its complement the lighter wins, so unseen values go with most rows.
             heavier = 2 * weight_of(left[width - 1], width, limits[4]) > weight_of(
