@@ -9,6 +9,7 @@ import numpy as np
 
 from aangel.algos.trees.gain import add_terms, row_terms
 from aangel.algos.trees.nodes import FIRST, NODE, STOP, TREE
+from aangel.algos.trees.shards import PRESENCE
 from aangel.algos.trees.splits import BINS, BYTE_BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
     I64,
@@ -25,6 +26,7 @@ from aangel.base.intrinsics import prefetch
 from aangel.base.kernel import helper, kernel
 
 _AHEAD = 40
+_ANY = ~np.uint64(0)
 _FEW_COLUMNS, _COLUMNS_AT_ONCE, ROWS_AT_ONCE = 2, 17, 1024
 
 
@@ -35,6 +37,12 @@ RowWords = tuple[I64Matrix, int, int]
 @helper
 def _terms_of(terms: RowWords, row: Any) -> tuple[Any, Any, Any]:
     return row_terms(terms[0], row, terms[1], terms[2])
+
+
+@helper
+def _bit_of(feature: Any) -> Any:
+    """In a shard's `presence`."""
+    return np.uint64(1) << np.uint64(feature & 63)
 
 
 @helper
@@ -71,7 +79,10 @@ def _fill_by_row(
 
 
 @helper
-def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, room: Any) -> None:
+def _fill(
+    cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, room: Any, possible: Any
+) -> Any:
+    """`possible` has at least the bits of these rows' `presence`. Returns it with perhaps fewer."""
     by_row, by_column, starts, entries, presence, traits = shard
     columns, offsets, wanted = room
     dense, sought, width, in_order = 0, np.uint64(0), terms[1], True
@@ -80,7 +91,7 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
         columns[dense], offsets[dense] = column, offset
         in_order &= (column == dense) | (column < 0)
         dense += (column >= 0) & (traits[feature, BINS] <= BYTE_BINS)
-        sought |= np.uint64(column < 0) << np.uint64(feature & 63)
+        sought |= np.uint64(column < 0) * _bit_of(feature)
         if traits[feature, BINS] > BYTE_BINS and column >= 0:
             low, high = by_column[column], by_column[column + 1]
             for row in rows:
@@ -102,7 +113,9 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
         bins, offset = by_column[columns[place]], np.uint64(offsets[place])
         for row in rows[done:]:
             add_terms(cells, offset + bins[row], _terms_of(terms, row), width)
-    if sought and len(entries):
+    present = possible
+    if sought & possible and len(entries):
+        present = np.uint64(0)
         some = features[: len(features) * int(len(features) < len(traits))]
         _mark(wanted, some, traits, 1)
         for first in range(0, len(rows), ROWS_AT_ONCE):
@@ -111,6 +124,7 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
             for row in rows[first : first + ROWS_AT_ONCE]:
                 listed[np.uint64(count)] = row
                 count += presence[row] & sought != 0
+                present |= presence[row]
             for row in listed[:count]:
                 prefetch(entries, starts[row])
             for row in listed[:count]:
@@ -118,6 +132,7 @@ def _fill(cells: I64, rows: U32, features: U32, shard: Any, terms: RowWords, roo
                     if not len(some) or wanted[entries[entry]]:
                         add_terms(cells, entries[entry], _terms_of(terms, row), width)
         _mark(wanted, some, traits, 0)
+    return present
 
 
 @helper
@@ -139,10 +154,12 @@ def _scan(
     clear: bool,
     work: I64,
     best: I64,
+    present: Any,
 ) -> None:
     for feature in features:
         at = (traits[feature, OFFSET] - first_bin) * node[3]
-        if 0 <= at < len(cells):
+        may_vary = (traits[feature, COLUMN] >= 0) | (present & _bit_of(feature) != 0)
+        if may_vary and 0 <= at < len(cells):
             search_feature(cells[at:], feature, traits[feature], node, clear, work, best)
 
 
@@ -176,9 +193,9 @@ def fill(
         own = words[job[TREE]][first_row:]
         # A constant width gives the commonest case loops of its own.
         if width == 1:
-            _fill(histograms[at], rows, features, shard, (own, 1, 0), room)
+            _fill(histograms[at], rows, features, shard, (own, 1, 0), room, _ANY)
         else:
-            _fill(histograms[at], rows, features, shard, (own, width, count_bits), room)
+            _fill(histograms[at], rows, features, shard, (own, width, count_bits), room, _ANY)
 
 
 @kernel
@@ -209,10 +226,11 @@ def scan(
                 clear,
                 work,
                 found[at],
+                _ANY,
             )
         else:
             node = node_of(totals[at], own, totals.shape[1])
-            _scan(cells, first_bin, features, traits, node, clear, work, found[at])
+            _scan(cells, first_bin, features, traits, node, clear, work, found[at], _ANY)
 
 
 @kernel
@@ -238,13 +256,18 @@ def fill_and_scan(
     work: I64,
     found: I64Matrix,
 ) -> None:
-    """One node after another in one histogram, which stays in the cache however many they are."""
+    """One node after another in one histogram, which stays in the cache however many they are.
+
+    The shard has all of a node's rows, so a sparse feature that none of them has needs no scan.
+    """
     shard, room = (by_row, by_column, starts, entries, presence, traits), (columns, offsets, wanted)
     for at in range(len(jobs)):
         job, width = jobs[at], totals.shape[1]
         rows = order[spans[job[NODE], 0] : spans[job[NODE], 1]]
         features = lists[job[FIRST] : job[STOP]]
-        _fill(cells, rows, features, shard, (words[job[TREE]], width, count_bits), room)
+        terms, span = (words[job[TREE]], width, count_bits), spans[job[NODE]]
+        present = _fill(cells, rows, features, shard, terms, room, np.uint64(span[PRESENCE]))
+        span[PRESENCE] = present
         _scan(
             cells,
             0,
@@ -254,6 +277,7 @@ def fill_and_scan(
             True,
             work,
             found[at],
+            present,
         )
 
 

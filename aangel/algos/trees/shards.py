@@ -40,6 +40,8 @@ from aangel.base.simd import aligned_zeros
 from aangel.data.rows import Rows
 
 _CACHE_LINE = 64
+PRESENCE = 2
+"""After the two ends of a node's span: at least the bits that its rows have in `presence`."""
 
 
 class Shard(NamedTuple):
@@ -211,6 +213,7 @@ def _partition(
         mark_left(split, own, width, marks, 0)
         spans[child, 0], spans[child, 1] = first, first + np.int64(lefts)
         spans[child + 1, 0], spans[child + 1, 1] = first + np.int64(lefts), first + len(rows)
+        spans[child, PRESENCE] = spans[child + 1, PRESENCE] = spans[parent, PRESENCE]
 
 
 @kernel
@@ -230,7 +233,7 @@ class Placement:
     def __init__(self, first: int, height: int, most_bins: int) -> None:
         self.rows, self._marks = slice(first, first + height), np.zeros(most_bins, np.uint8)
         self._all, self._scratch = np.arange(height, dtype=np.uint32), Scratch()
-        self.spans = np.empty((0, 2), np.int64)
+        self.spans = np.empty((0, PRESENCE + 1), np.int64)
         """Of each node's rows in `order`."""
 
     def begin(self, words: Array, every_row: bool) -> None:
@@ -242,7 +245,7 @@ class Placement:
         self.order: U32 = self._scratch("order", 2 * ends[-1], np.uint32)
         np.concatenate(roots, out=self.order[: ends[-1]], casting="unsafe")
         self.spans = grown(self.spans, len(roots))
-        self.spans[: len(roots)] = [*itertools.pairwise(ends)]
+        self.spans[: len(roots)] = [(*each, -1) for each in itertools.pairwise(ends)]
 
     def split(self, shard: Shard, traits: Array, grower: Grower, parents: I64) -> None:
         self.spans = grown(self.spans, grower.count)

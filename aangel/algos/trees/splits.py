@@ -130,7 +130,7 @@ def _claim(best: I64, feature: int, raw: float, penalty: float, parent: float, r
 
 @helper
 def _best_score(prefixes: I64, total: I64, width: int, limits: Rules, scores: I64) -> float:
-    """Also leaves each prefix's in `scores`, `_flipped`. This loop takes several to an instruction."""
+    """Leaves all in `scores`, `_flipped`. This loop takes several to an instruction."""
     highest = _LOWEST
     for place in range(len(scores)):
         scores[place] = _flipped(
