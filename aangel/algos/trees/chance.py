@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aangel.base.arrays import I64, U32, U64, Array, Bytes, I64Matrix
+from aangel.base.arrays import I64, U32, U64, Array, Bytes
 from aangel.base.hashing import random_word
 from aangel.base.kernel import helper, kernel
 
@@ -67,18 +67,12 @@ def _swap(pool: U32, seed: int, place: int) -> None:
     pool[place], pool[other] = pool[other], pool[place]
 
 
-@kernel
-def draw_features(
-    seeds: I64, firsts: I64, stops: I64, pool: U32, drawn: U32, spans: I64Matrix
-) -> None:
-    """For each seed, the places `first` to `stop` of its own shuffle. `pool` is left as it was."""
-    written = 0
-    for at in range(len(seeds)):
-        spans[at, 0], spans[at, 1] = written, written + stops[at] - firsts[at]
-        for place in range(stops[at]):
-            _swap(pool, seeds[at], place)
-        for place in range(firsts[at], stops[at]):
-            drawn[written] = pool[place]
-            written += 1
-        for place in range(stops[at] - 1, -1, -1):
-            _swap(pool, seeds[at], place)
+@helper
+def draw_features(seed: int, first: int, stop: int, pool: U32, drawn: U32) -> None:
+    """The places `first` to `stop` of the seed's shuffle. `pool` is left as it was."""
+    for place in range(stop):
+        _swap(pool, seed, place)
+    for place in range(first, stop):
+        drawn[place - first] = pool[place]
+    for place in range(stop - 1, -1, -1):
+        _swap(pool, seed, place)

@@ -40,7 +40,7 @@ def finished(grower: Grower, bins: Bins, tree_outputs: Array) -> tuple[Ensemble,
     used = np.unique(chosen := features[inner])
     features[inner] = used.searchsorted(chosen)
     categories = np.empty(0, np.uint64)
-    if len(by_sets := np.flatnonzero(category_counts)):
+    if len(by_sets := np.flatnonzero(category_counts != 0)):
         splits = grower.splits[stay[by_sets]]
         sets = splits[:, LEFT_SUM + grower.width :]
         owners, members = np.nonzero(np.arange(sets.shape[1]) < splits[:, CATEGORIES, None])

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aangel.algos.trees import chance, gain
+from aangel.algos.trees import gain
 from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.nodes import (
     DEPTH,
@@ -14,9 +14,10 @@ from aangel.algos.trees.nodes import (
     STOP,
     TO_TRY,
     TREE,
-    TRIED,
     add_children,
+    draw_lists,
     list_jobs,
+    most_to_try,
     note_splits,
     open_nodes,
 )
@@ -63,13 +64,13 @@ class Grower:
         self._make_room()
         self.nodes[roots] = self.splits[roots] = 0
         self.nodes[roots, TREE] = self.nodes[roots, PARENT] = np.arange(self.count)
-        self.nodes[roots, SEED], self.nodes[roots, TO_TRY] = seeds, shape.per_node
+        self.nodes[roots, SEED] = seeds
         self.sums[roots], self._priorities[roots] = terms.totals, np.inf
         self._by_tree = (self._pool, np.array([(0, shape.features)] * self.count))
         if shape.per_tree < shape.features:
-            self._by_tree = self._drawn(
-                seeds, np.zeros_like(seeds), np.full(self.count, shape.per_tree)
-            )
+            self.nodes[roots, TO_TRY] = shape.per_tree
+            self._by_tree = self._drawn(np.arange(self.count))
+        self.nodes[roots, TO_TRY] = shape.per_node
         self.open = self._opened(0, self.count if shape.features else 0)
         """The nodes whose best split is wanted next."""
 
@@ -78,14 +79,12 @@ class Grower:
 
     def longest_list(self) -> int:
         """Of the features that an open node tries."""
-        return int(self.nodes[self.open, TO_TRY].max())
+        return most_to_try(self.open, self.nodes)
 
     def lists(self, nodes: Array) -> Lists:
         (features, spans), jobs = self._by_tree, np.empty((len(nodes), STOP + 1), np.int64)
         if self.draws_by_node:
-            features, spans = self._drawn(
-                *(self.nodes[nodes, each] for each in (SEED, TRIED, TO_TRY))
-            )
+            features, spans = self._drawn(nodes)
         list_jobs(nodes, self.nodes, spans, self.draws_by_node, jobs)
         return Lists(jobs, features)
 
@@ -122,11 +121,10 @@ class Grower:
             ends = np.where(stays[ends], ends, nodes[ends, PARENT])
         return everything[stays], splits[stays], (stays.cumsum() - 1)[ends]
 
-    def _drawn(self, seeds: I64, firsts: I64, stops: I64) -> tuple[U32, Array]:
-        drawn = np.empty((stops - firsts).sum(), np.uint32)
-        spans = np.empty((len(seeds), 2), np.int64)
-        chance.draw_features(seeds, firsts, stops, self._pool, drawn, spans)
-        return drawn, spans
+    def _drawn(self, nodes: I64) -> tuple[U32, Array]:
+        drawn = np.empty(len(nodes) * most_to_try(nodes, self.nodes), np.uint32)
+        spans = np.empty((len(nodes), 2), np.int64)
+        return drawn[: draw_lists(nodes, self.nodes, self._pool, drawn, spans)], spans
 
     def _within_leaf_limit(self) -> Array:
         """Growing by the best gain first makes those splits whose weakest ancestor is strongest."""

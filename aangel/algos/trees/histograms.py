@@ -238,7 +238,13 @@ class HistogramSearch:
     def _search_in_turn(self, nodes: Array) -> Array:
         grower, terms = self._grower, self._grower.terms
         found = np.zeros((len(nodes), grower.splits.shape[1]), np.int64)
-        rest: Any = (self._own.values[0], grower.sums[nodes], terms.rules, self._work, found)
+        rest: Any = (
+            self._own.values[0],
+            grower.sums.take(nodes, 0),
+            terms.rules,
+            self._work,
+            found,
+        )
         self._visit(
             lambda _, *placed: kernels.fill_and_scan(
                 *grower.lists(nodes), *self._rows(*placed), *self._rooms[0], *rest

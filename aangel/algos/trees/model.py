@@ -181,7 +181,7 @@ class TreeModel(SupervisedModel):
 
 def _is_sound(trees: Ensemble, outputs: int) -> bool:
     """Kernels check no bounds."""
-    count, splits = len(trees.lefts), np.flatnonzero(trees.lefts)
+    count, splits = len(trees.lefts), np.flatnonzero(trees.lefts != 0)
     by_node = (
         trees.features,
         trees.thresholds,
@@ -207,7 +207,7 @@ def _is_sound(trees: Ensemble, outputs: int) -> bool:
     inside = all(0 <= each.min() <= each.max() < stop for each, stop in bounded)
     return bool(
         inside
-        and not trees.category_counts[trees.lefts == 0].any()
+        and not ((trees.category_counts > 0) & (trees.lefts == 0)).any()
         and (trees.lefts[splits] > splits).all()
         and trees.category_counts.sum() == len(trees.categories)
     )

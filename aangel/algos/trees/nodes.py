@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from aangel.algos.trees import gain
+from aangel.algos.trees.chance import draw_features
 from aangel.algos.trees.gain import weight_of
 from aangel.algos.trees.splits import LEFT_SUM, RANK
-from aangel.base.arrays import I64, F64Matrix, I64Matrix
+from aangel.base.arrays import I64, U32, F64Matrix, I64Matrix
 from aangel.base.hashing import random_word
 from aangel.base.kernel import helper, kernel
 
@@ -100,3 +101,23 @@ def list_jobs(
         job, tree = jobs[at], nodes[wanted[at], TREE]
         span = spans[at if by_node else tree]
         job[TREE], job[NODE], job[FIRST], job[STOP] = tree, wanted[at], span[0], span[1]
+
+
+@kernel
+def most_to_try(wanted: I64, nodes: I64Matrix) -> int:
+    most = 0
+    for node in wanted:
+        most = max(most, nodes[node, TO_TRY])
+    return most
+
+
+@kernel
+def draw_lists(wanted: I64, nodes: I64Matrix, pool: U32, drawn: U32, spans: I64Matrix) -> int:
+    """The features that each has yet to try. Returns how many they are in all."""
+    count = 0
+    for at in range(len(wanted)):
+        node = nodes[wanted[at]]
+        draw_features(node[SEED], node[TRIED], node[TO_TRY], pool, drawn[count:])
+        spans[at, 0] = count
+        spans[at, 1] = count = count + node[TO_TRY] - node[TRIED]
+    return count
