@@ -137,7 +137,7 @@ def test_ratings_may_have_their_ids_in_the_index(rated, index, tmp_path):
 @pytest.mark.parametrize(
     "data",
     [
-        RATINGS.rename_axis("row"),
+        RATINGS.rename_axis("id"),
         RATINGS.pivot(index="user", columns="item", values="rating").fillna(0).add_prefix("film"),
         pd.DataFrame.sparse.from_spmatrix(MATRIX),
     ],

@@ -97,7 +97,8 @@ def _refuse_doubtful(layout: Layout) -> None:
     """An index may be the users or mere row numbers, and a wide table may be a matrix."""
     names = [layout.header().names[at] for at in _in_order(layout)]
     others = [name for name in names if name not in layout.index_names]
-    if len(names) < 2 or all(_USUAL_NAME.fullmatch(plain_name(name)) for name in names[:2]):
+    firsts = [_USUAL_NAME.fullmatch(plain_name(name)) for name in names[:2]]
+    if all(found and found[1] for found in firsts):  # A bare "id" may well number the rows.
         return
     if 1 < len(others) < len(names) or len(names) > _MOST_UNNAMED_COLUMNS:
         raise InputError(
