@@ -140,8 +140,9 @@ def test_ratings_may_have_their_ids_in_the_index(rated, index, tmp_path):
         RATINGS.rename_axis("id"),
         RATINGS.pivot(index="user", columns="item", values="rating").fillna(0).add_prefix("film"),
         pd.DataFrame.sparse.from_spmatrix(MATRIX),
+        pa.table({f"film{each}": [1.0] for each in range(20_000)}),
     ],
-    ids=["an index of rows", "a pivot", "a sparse frame"],
+    ids=["an index of rows", "a pivot", "a sparse frame", "a whole catalogue"],
 )
 def test_doubtful_tables_of_ratings_need_names(data):
     with pytest.raises(InputError, match="Give --user and --item"):

@@ -86,16 +86,14 @@ def _is_data(layout: Layout, known: Sequence[str], training: bool) -> bool:
     return layout.may_be_data
 
 
-def _in_order(layout: Layout) -> list[int]:
+def _in_order(names: Sequence[str], index: Sequence[str]) -> list[int]:
     """The places of the columns that have names. A pandas index comes first, as it prints."""
-    names = layout.header().names
     places = (at for at, name in enumerate(names) if not ROW_NUMBERS.fullmatch(name))
-    return sorted(places, key=lambda at: names[at] not in layout.index_names)
+    return sorted(places, key=lambda at: names[at] not in index)
 
 
-def _refuse_doubtful(layout: Layout) -> None:
+def _refuse_doubtful(layout: Layout, names: Sequence[str]) -> None:
     """An index may be the users or mere row numbers, and a wide table may be a matrix."""
-    names = [layout.header().names[at] for at in _in_order(layout)]
     others = [name for name in names if name not in layout.index_names]
     firsts = [_USUAL_NAME.fullmatch(plain_name(name)) for name in names[:2]]
     if all(found and found[1] for found in firsts):  # A bare "id" may well number the rows.
@@ -119,18 +117,19 @@ def rating_schema(
     names = [name for name in (*given, *usual) if name and name != NO_COLUMN]
     layout = source.layout(names)[0]
     header = layout.header()
+    order = _in_order(header.names, layout.index_names)
     if usual and all(name and header.find(name) is not None for name in usual[:2]):
         given = [
             name if name == "" or (name and header.find(name) is not None) else NO_COLUMN
             for name in usual
         ]
     elif not usual and not all(given[:2]):
-        _refuse_doubtful(layout)
+        _refuse_doubtful(layout, [header.names[at] for at in order])
     named = [
         header.place(name, f"for {flag}") if name and name != NO_COLUMN else None
         for name, flag in zip(given, _FLAGS, strict=False)
     ]
-    free = (at for at in _in_order(layout) if at not in named)
+    free = (at for at in order if at not in named)
     places = [place if name else next(free, None) for name, place in zip(given, named, strict=True)]
     used = [place for place in places if place is not None]
     if None in places[:2] or len(set(used)) < len(used):

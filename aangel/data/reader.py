@@ -59,7 +59,7 @@ class Reader:
         types: dict[str, Any] = first.details.types() if self.form == "parquet" else {}
         # A file with no rows, or only nulls in a column, may not know that column's type.
         for _ in range(_FILES_ASKED_FOR_TYPES):
-            untyped = [name for name, kind in types.items() if str(kind) == "null"]
+            untyped = {name for name, kind in types.items() if str(kind) == "null"}
             if not untyped or not (later := next(files, None)):
                 break
             types |= {name: kind for name, kind in later.details.types().items() if name in untyped}
