@@ -32,9 +32,10 @@ def shown(labels: Sequence[Any], most: int = 8) -> str:
 
 def as_array(values: Any) -> Array:
     """As a table's column of them would be read: a duration is its seconds, for example."""
-    array = np.asarray(with_gaps_as_nan(values))
+    filled = with_gaps_as_nan(values)
+    array = np.asarray(filled)
     if array.dtype.kind == "U" and array is not values:  # Or a NaN among strings would be "nan".
-        return np.asarray(with_gaps_as_nan(values), object)
+        return np.asarray(filled, object)
     if array.dtype.kind == "M":
         raise InputError("labels and weights must be numbers or strings; got dates")
     if array.dtype.kind == "m":

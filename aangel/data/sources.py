@@ -51,7 +51,7 @@ def is_frame(data: Any) -> bool:
     """A pandas frame of numbers whose columns are 0, 1, 2... is a matrix."""
     if not hasattr(type(data), "columns"):
         return is_spread(data)
-    if not hasattr(data, "iloc") or [*data.columns] != [*range(data.shape[1])]:
+    if not hasattr(data, "iloc") or any(name != at for at, name in enumerate(data.columns)):
         return True
     return not all(
         str(dtype).rstrip("0123456789") in ("float", "int", "uint", "bool") for dtype in data.dtypes

@@ -185,8 +185,8 @@ def program_inputs(named: dict[str, Any], options: DataOptions) -> dict[str, Inp
 
 
 def height_of(features: Any) -> int:
-    if is_frame(features) and not hasattr(features, "__len__"):
-        raise uncollected(features)
     if is_frame(features) or isinstance(features, list | tuple):
+        if not hasattr(features, "__len__"):
+            raise uncollected(features)
         return len(features)
     return int(next(iter(np.shape(features)), 0))

@@ -302,16 +302,18 @@ def _is_one(ids: Any) -> bool:
 
 
 def _listed(ids: Any) -> Any:
-    if ids is None or is_sparse(ids) or getattr(ids, "ndim", 1) > 1:
-        each = None
-    elif _is_one(ids):
-        return [ids]
-    elif hasattr(ids, "__array__") and (
-        ids is (array := np.asarray(ids)) or array.dtype.kind != "f"
-    ):
-        each = array
-    else:  # As an array, integers beside a null would become floats and lose digits.
-        each = np.array(ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids), object)
-    if each is None or each.ndim > 1:
-        raise InputError(f"expected an id or a list of ids; got {reprlib.repr(ids)}")
-    return np.atleast_1d(each)
+    if ids is not None and not is_sparse(ids) and getattr(ids, "ndim", 1) <= 1:
+        if _is_one(ids):
+            return [ids]
+        if (each := _with_all_digits(ids)).ndim <= 1:
+            return np.atleast_1d(each)
+    raise InputError(f"expected an id or a list of ids; got {reprlib.repr(ids)}")
+
+
+def _with_all_digits(ids: Any) -> Array:
+    """A column's own array would make floats of integers that are beside a null."""
+    if hasattr(ids, "__array__"):
+        array = np.asarray(ids)
+        if array is ids or array.dtype.kind != "f":
+            return array
+    return np.array(ids.to_pylist() if hasattr(ids, "to_pylist") else list(ids), object)

@@ -157,10 +157,11 @@ def assign(
 
     The last four are room for a chunk's `Sketches`, and those of the groups, if there are any.
     """
-    points, sketched = (dense, starts, columns, values, squares), len(group_cells) > 0
+    points = (dense, starts, columns, values, squares)
+    kept, sketched = len(drifts) > 0, len(group_cells) > 0
     sketches = (row_cells, row_terms), (group_cells, group_terms)
     for first in range(0, len(squares), CHUNK):
-        rows, kept = slice(first, min(first + CHUNK, len(squares))), len(drifts) > 0
+        rows = slice(first, min(first + CHUNK, len(squares)))
         own_reach, start = reach[rows], first if kept else 0
         if sketched:
             sketch(dense[rows], squares[rows], row_cells, row_terms)

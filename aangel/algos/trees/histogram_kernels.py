@@ -9,7 +9,7 @@ import numpy as np
 
 from aangel.algos.trees.gain import add_terms, row_terms
 from aangel.algos.trees.nodes import FIRST, NODE, STOP, TREE
-from aangel.algos.trees.shards import PRESENCE
+from aangel.algos.trees.shards import PRESENCE, bit_of
 from aangel.algos.trees.splits import BINS, BYTE_BINS, COLUMN, OFFSET, node_of, search_feature
 from aangel.base.arrays import (
     I64,
@@ -37,12 +37,6 @@ RowWords = tuple[I64Matrix, int, int]
 @helper
 def _terms_of(terms: RowWords, row: Any) -> tuple[Any, Any, Any]:
     return row_terms(terms[0], row, terms[1], terms[2])
-
-
-@helper
-def _bit_of(feature: Any) -> Any:
-    """In a shard's `presence`."""
-    return np.uint64(1) << np.uint64(feature & 63)
 
 
 @helper
@@ -91,7 +85,7 @@ def _fill(
         columns[dense], offsets[dense] = column, offset
         in_order &= (column == dense) | (column < 0)
         dense += (column >= 0) & (traits[feature, BINS] <= BYTE_BINS)
-        sought |= np.uint64(column < 0) * _bit_of(feature)
+        sought |= np.uint64(column < 0) * bit_of(feature)
         if traits[feature, BINS] > BYTE_BINS and column >= 0:
             low, high = by_column[column], by_column[column + 1]
             for row in rows:
@@ -158,7 +152,7 @@ def _scan(
 ) -> None:
     for feature in features:
         at = (traits[feature, OFFSET] - first_bin) * node[3]
-        may_vary = (traits[feature, COLUMN] >= 0) | (present & _bit_of(feature) != 0)
+        may_vary = (traits[feature, COLUMN] >= 0) | (present & bit_of(feature) != 0)
         if may_vary and 0 <= at < len(cells):
             search_feature(cells[at:], feature, traits[feature], node, clear, work, best)
 

@@ -130,11 +130,17 @@ def binned(rows: Rows, dense_keys: U64, bins: Bins) -> list[Array]:
     return [by_row, np.diff(starts), cells, presence]
 
 
+@helper
+def bit_of(feature: Any) -> Any:
+    """In a shard's `presence`."""
+    return np.uint64(1) << np.uint64(feature & 63)
+
+
 @kernel
 def _note_presence(starts: I64, owners: Bytes, presence: U64) -> None:
     for row in range(len(presence)):
         for owner in owners[starts[row] : starts[row + 1]]:
-            presence[row] |= np.uint64(1) << np.uint64(owner)
+            presence[row] |= bit_of(owner)
 
 
 def shard_of(parts: Sequence[Sequence[Array]]) -> Shard:

@@ -152,8 +152,8 @@ def _by_threshold(
 ) -> None:
     total, parent, rules, width = node
     limits, has_missing = rules_of(rules, 0.0), cells[missing * width + width - 1] != 0
-    count, prefixes = len(filled) - int(not has_missing), work
-    scores = work[count * width :]
+    count = len(filled) - int(not has_missing)
+    prefixes, scores = work[: count * width], work[count * width :]
     for word in range(width):
         running = 0
         for place in range(count):
